@@ -1,0 +1,1 @@
+"""Bayesian point processes: what triggers what, how much later, and how sure."""

@@ -1,0 +1,1 @@
+"""Event tables: the container, its readers and the bundled flights."""

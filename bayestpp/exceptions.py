@@ -1,0 +1,17 @@
+"""The package's warnings, in classes that users can filter one by one."""
+
+
+class BayestppWarning(UserWarning):
+    """Base of every warning that bayestpp gives."""
+
+
+class DataWarning(BayestppWarning):
+    """Something about the events is likely to bias a fit."""
+
+
+class ConvergenceWarning(BayestppWarning):
+    """An engine stopped before its result could be trusted."""
+
+
+class LagRangeWarning(BayestppWarning):
+    """The data point to a lag beyond ``max_lag``."""

@@ -1,0 +1,1 @@
+"""Engines that turn a model and events into posterior draws."""

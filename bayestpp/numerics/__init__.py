@@ -1,0 +1,1 @@
+"""Array functions, compiled where hot. They know nothing of Pyro or pandas."""

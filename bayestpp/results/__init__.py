@@ -1,0 +1,1 @@
+"""What a fit offers: tables, ArviZ data, scores and plots."""
