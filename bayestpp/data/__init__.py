@@ -1,1 +1,7 @@
 """Event tables: the container, its readers and the bundled flights."""
+
+from bayestpp.data.events import Events
+from bayestpp.data.grids import Intervals
+from bayestpp.data.readers import read_events
+
+__all__ = ["Events", "Intervals", "read_events"]

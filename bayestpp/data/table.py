@@ -1,0 +1,251 @@
+"""Turn a table with one row per event into the arrays of `Events`."""
+
+import datetime
+import difflib
+import re
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestpp.data import windows
+from bayestpp.data.grids import align_to_grids, observed_intervals, offsets_from_sizes
+from bayestpp.data.labels import (
+    as_index,
+    column_position,
+    encode,
+    listing,
+    locate,
+    matching_columns,
+    plain_name,
+    sort_labels,
+)
+from bayestpp.data.ticks import infer_ticks, subsample
+from bayestpp.data.times import elapsed, is_numeric, parse_times
+from bayestpp.data.units import convert, natural_unit, standard_unit
+from bayestpp.exceptions import DataWarning
+
+
+def tabulate(
+    frame: pd.DataFrame,
+    *,
+    sequence: Hashable | None,
+    time: Hashable,
+    type: Hashable,
+    start: Any,
+    end: Any,
+    types: Iterable | None,
+    unit: str | None,
+    resolution: Any,
+    time_format: str | None,
+    decimal: str | None,
+) -> tuple[dict[str, Any], str | None]:
+    """Compute the fields of `Events`, and the unit that they are to be converted to.
+
+    The keywords are those of `Events.from_frame`. Date-times come back in seconds.
+    """
+    unit = standard_unit(unit)
+    columns = list(frame.columns)
+    time_column = frame.iloc[:, column_position(columns, time, "time")]
+    type_column = frame.iloc[:, column_position(columns, type, "type")]
+    if frame.empty and (start is None or end is None or types is None):
+        raise ValueError("The table has no events. To mean that, give start, end and types.")
+    row_sequence, sequences = _encode_sequences(frame, sequence, start, end)
+    row_type, type_labels = _encode_types(type_column, types)
+    times = parse_times(time_column, time_format, decimal)
+
+    order = _order_by_sequence_and_time(row_sequence, times)
+    event_sequence, event_type = row_sequence[order], row_type[order]
+    context = (frame, row_sequence, sequences, times, time_format, decimal)
+    origin, close = _complete_windows(
+        None if start is None else windows.resolve_bound(start, "start", *context),
+        None if end is None else windows.resolve_bound(end, "end", *context),
+        times,
+        order,
+        np.bincount(row_sequence, minlength=len(sequences)),
+        sequences,
+        frame.index,
+    )
+    duration = elapsed(close, origin)
+    since_start = elapsed(times[order], origin[event_sequence]) if len(order) else np.empty(0)
+    numeric = is_numeric(origin)
+    shift = origin.to_numpy() if numeric else elapsed(origin, origin.min().floor("s"))
+    working_unit = unit if numeric else "s"
+
+    shape = (len(type_labels), len(sequences))
+    cell = event_type * len(sequences) + event_sequence
+    sizes = np.bincount(cell, minlength=shape[0] * shape[1]).reshape(shape)
+    offsets = offsets_from_sizes(sizes)
+    by_type = _stable_order(event_type)
+    ticks = _stated_ticks(resolution, type_labels, unit, working_unit)
+    if np.isnan(ticks).any():
+        members = np.split(by_type, offsets[1:, 0])
+        inferred = infer_ticks(since_start, event_sequence, members, shift)
+        ticks = np.where(np.isnan(ticks), inferred, ticks)
+    if end is None:
+        last_cells = cell[since_start == duration[event_sequence]]
+        closing = np.bincount(last_cells, minlength=sizes.size).reshape(shape)
+        windows.warn_of_closing_types(sizes, closing, type_labels)
+    if unit is None and not numeric:
+        gaps = np.diff(since_start)
+        unit = natural_unit(subsample(gaps[(gaps > 0) & (np.diff(event_sequence) == 0)]))
+
+    event_time, duration, phase = align_to_grids(
+        since_start[by_type], offsets, duration, ticks, shift
+    )
+    fields = {
+        "types": type_labels,
+        "sequences": sequences,
+        "time": event_time,
+        "offsets": offsets,
+        "scored": event_time > 0 if start is None else event_time >= 0,
+        "duration": duration,
+        "origin": origin.rename(None),
+        "resolution": ticks,
+        "phase": phase,
+        "intervals": observed_intervals(duration, ticks, phase, start is not None, end is not None),
+        "unit": working_unit,
+    }
+    return fields, unit
+
+
+def _encode_sequences(
+    frame: pd.DataFrame, name: Hashable | None, start: Any, end: Any
+) -> tuple[np.ndarray, pd.Index]:
+    """Return each row's sequence, and the sorted labels with those that only a window names."""
+    columns = list(frame.columns)
+    if name is None and not matching_columns(columns, "sequence"):
+        plain = {plain_name(column): column for column in columns}
+        for similar in difflib.get_close_matches("sequence", plain, n=1, cutoff=0.75):
+            warnings.warn(
+                "There is no column 'sequence', so all events form one sequence. "
+                f"Did you mean sequence={plain[similar]!r}?",
+                DataWarning,
+                stacklevel=4,
+            )
+        codes, seen = np.zeros(len(frame), dtype=np.int64), pd.Index([0])
+    else:
+        position = column_position(columns, "sequence" if name is None else name, "sequence")
+        codes, seen = encode(frame.iloc[:, position], "sequence")
+    labels = seen
+    for bound, keyword in ((start, "start"), (end, "end")):
+        named = windows.named_sequences(bound, keyword)
+        extra = named[locate(named, labels) < 0]
+        if len(extra):
+            labels = as_index([*labels, *extra])
+    if len(labels) == 0:
+        raise ValueError("The table has no sequences. Name them in start or end, as a Series.")
+    labels = sort_labels(labels)
+    return labels.get_indexer(seen)[codes], labels
+
+
+def _encode_types(column: pd.Series, types: Iterable | None) -> tuple[np.ndarray, tuple]:
+    codes, seen = encode(column, "type")
+    labels = sort_labels(seen) if types is None else as_index(types)
+    if isinstance(types, str) or not labels.is_unique or len(labels) == 0:
+        raise ValueError(f"types must be a list of distinct labels, not {types!r}.")
+    codes_in_order = locate(seen, labels)[codes]
+    if (codes_in_order < 0).any():
+        row = (codes_in_order < 0).argmax()
+        raise ValueError(
+            f"Row {column.index[row]}: type {listing([seen[codes[row]]])} is not among types: "
+            f"{listing(labels)}."
+        )
+    return codes_in_order, tuple(labels.tolist())
+
+
+def _stable_order(codes: np.ndarray) -> np.ndarray:
+    """Sort non-negative codes stably, 16 bits at a time, for which NumPy has a radix sort."""
+    order = np.argsort(codes.astype(np.uint16), kind="stable")
+    high = codes >> 16
+    return order[_stable_order(high[order])] if high.any() else order
+
+
+def _order_by_sequence_and_time(sequence: np.ndarray, times: pd.Index) -> np.ndarray:
+    values = times.to_numpy() if is_numeric(times) else times.asi8
+    order = _stable_order(sequence)
+    if ((np.diff(values[order]) >= 0) | (np.diff(sequence[order]) > 0)).all():
+        return order
+    order = np.argsort(values)
+    return order[_stable_order(sequence[order])]
+
+
+def _complete_windows(
+    start: pd.Index | None,
+    end: pd.Index | None,
+    times: pd.Index,
+    order: np.ndarray,
+    sizes: np.ndarray,
+    sequences: pd.Index,
+    rows: pd.Index,
+) -> tuple[pd.Index, pd.Index]:
+    """Fill in the missing side of each window from its events, and check the given ones."""
+    occupied = sizes > 0
+    if len(order):
+        stop = np.cumsum(sizes)
+        first, last = order.take(stop - sizes, mode="clip"), order[stop - 1]
+        if end is not None and (late := occupied & (times[last] > end)).any():
+            s = late.argmax()
+            raise ValueError(
+                f"Row {rows[last[s]]}: the event at {times[last[s]]} is after the end of sequence "
+                f"{listing([sequences[s]])}, {end[s]}. Drop such rows or pass a later end."
+            )
+        # With one side given, an empty sequence has a window of no length.
+        if start is None:
+            start = times[first] if end is None else times[first].where(occupied, end)
+        if end is None:
+            end = times[last].where(occupied & (times[last] > start), start)
+    assert start is not None
+    assert end is not None
+    if (backwards := end < start).any():
+        s = backwards.argmax()
+        raise ValueError(
+            f"Sequence {listing([sequences[s]])} has end {end[s]}, before its start {start[s]}."
+        )
+    return start, end
+
+
+def _stated_ticks(
+    resolution: Any, types: tuple, unit: str | None, working_unit: str | None
+) -> np.ndarray:
+    """Return each type's tick in the working unit, with NaN where it is to be inferred."""
+    if not isinstance(resolution, Mapping | pd.Series):
+        return np.full(len(types), _stated_tick(resolution, unit, working_unit))
+    ticks = np.full(len(types), np.nan)
+    for (label, tick), d in zip(resolution.items(), locate(resolution.keys(), types), strict=True):
+        if d < 0:
+            raise ValueError(f"resolution names {label!r}, but the types are {listing(types)}.")
+        ticks[d] = _stated_tick(tick, unit, working_unit)
+    return ticks
+
+
+def _stated_tick(given: Any, unit: str | None, working_unit: str | None) -> float:
+    if given is None:
+        return np.nan
+    tick, given_unit = np.nan, unit
+    try:
+        if isinstance(given, datetime.timedelta | np.timedelta64) or (
+            isinstance(given, str) and given.strip()[-1:].isalpha()
+        ):
+            tick, given_unit = _seconds(given), "s"
+        else:
+            tick = float(given)
+    except (TypeError, ValueError):
+        pass
+    if not 0 <= tick < np.inf:
+        raise ValueError(
+            f"resolution={given!r} must be 0, a positive number or a duration such as '1h'."
+        )
+    if tick == 0 or given_unit == working_unit:
+        return tick
+    if given_unit is None or working_unit is None:
+        raise ValueError(f"resolution={given!r} cannot be matched to the times without `unit`.")
+    return convert(tick, given_unit, working_unit)
+
+
+def _seconds(duration: Any) -> float:
+    if isinstance(duration, str):  # pandas wants days and weeks in upper case
+        duration = re.sub(r"(?<![a-z])[dw]\b", lambda letter: letter[0].upper(), duration)
+    return pd.Timedelta(duration) / pd.Timedelta(seconds=1)

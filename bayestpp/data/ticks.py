@@ -1,0 +1,213 @@
+"""Infer the tick of each type's clock, as an approximate common divisor of gaps.
+
+Only ratios of gaps are used, so the result follows any scaling or shift of time.
+"""
+
+import math
+
+import numpy as np
+
+TOLERANCE = 0.01  # in ticks: how far rounding may leave a time from its grid
+MAJORITY = 0.8  # share of gaps that must fit; a row off the grid spoils two
+_MIN_GAPS = 8
+_SAMPLE = 2000
+_FINEST = 1000  # a tick this many times shorter than the short gaps is negligible
+_COINCIDENCE = 1e-6
+
+
+def off_grid(values: np.ndarray, step: float | np.ndarray) -> np.ndarray:
+    """Return each value's signed distance from the nearest multiple of ``step``."""
+    return values - np.rint(values / step) * step
+
+
+def on_grid(values: np.ndarray, step: float | np.ndarray) -> np.ndarray:
+    """Tell which values are multiples of ``step``, up to rounding."""
+    return np.abs(off_grid(values, step)) <= TOLERANCE * step
+
+
+def subsample(values: np.ndarray) -> np.ndarray:
+    """Keep a fixed, scattered selection: a stride could resonate with a schedule."""
+    if len(values) <= _SAMPLE:
+        return values
+    return values[np.random.default_rng(0).integers(len(values), size=_SAMPLE)]
+
+
+def infer_ticks(
+    time: np.ndarray, sequence: np.ndarray, members: list[np.ndarray], shift: np.ndarray
+) -> np.ndarray:
+    """Infer each type's tick, with 0 for exact times.
+
+    Parameters
+    ----------
+    time, sequence : numpy.ndarray
+        Every event's time since its window's start and its sequence, ordered by sequence and time.
+    members : list of numpy.ndarray
+        For each type, the ascending positions of its events.
+    shift : numpy.ndarray
+        Each window's start on a clock that all sequences share.
+    """
+    if len(time) <= _MIN_GAPS:
+        return np.zeros(len(members))
+    noise = 8 * np.spacing(np.abs(time).max() + np.abs(shift).max())
+    # Pad the gaps between distinct instants with NaN at the ends of each sequence.
+    gap = np.diff(time, prepend=np.nan, append=np.nan)
+    gap[1:-1][sequence[1:] != sequence[:-1]] = np.nan
+    is_new = ~(gap <= noise)
+    instant = np.cumsum(is_new[:-1]) - 1
+    gap = gap[is_new]
+
+    pooled_gaps = subsample(gap[~np.isnan(gap)])
+    if len(pooled_gaps) < _MIN_GAPS:
+        pooled_gaps = subsample(_distinct_gaps(time + shift[sequence], noise))
+    # Copies of one short sequence are no evidence of a clock.
+    pooled = _common_step(pooled_gaps) if len(np.unique(subsample(time))) > 3 else 0.0
+
+    evidence = [_own_step(time[m], sequence[m], shift, noise) for m in members]
+    steps = [step for step, gaps in evidence if step and _is_convincing(gaps, step, 0.0)]
+    clock = min([step for step in [pooled, *steps] if step], default=0.0)
+    if pooled and math.isclose(pooled, clock, rel_tol=TOLERANCE):
+        clock = pooled
+
+    ticks = np.zeros(len(members))
+    for d, (step, gaps) in enumerate(evidence if clock else []):
+        multiple = round(step / clock)
+        if multiple and math.isclose(step, multiple * clock, rel_tol=1e-3):
+            step = multiple * clock
+        here = instant[subsample(members[d])]
+        if step and _is_convincing(gaps, step, clock if step > clock else 0.0):
+            ticks[d] = step
+        elif _lies_on(gap[here], gap[here + 1], clock):
+            ticks[d] = clock
+    return ticks
+
+
+def _distinct_gaps(values: np.ndarray, noise: float) -> np.ndarray:
+    gaps = np.diff(np.sort(values))
+    return gaps[gaps > noise]
+
+
+def _own_step(
+    time: np.ndarray, sequence: np.ndarray, shift: np.ndarray, noise: float
+) -> tuple[float, np.ndarray]:
+    """Find the step of one type's events, and the gaps that show it."""
+    gaps = np.diff(time)
+    within = sequence[1:] == sequence[:-1]
+    gaps = gaps[within & (gaps > noise)]
+    seldom_repeats = len(gaps) < len(within) - within.sum()
+    gaps = subsample(gaps)
+    step = _common_step(gaps)
+    if seldom_repeats and not (step and _is_convincing(gaps, step, 0.0)):
+        across = subsample(_distinct_gaps(time + shift[sequence], noise))
+        return _common_step(across), across
+    return step, gaps
+
+
+def _lies_on(before: np.ndarray, after: np.ndarray, clock: float) -> bool:
+    """Tell whether events are a whole number of ticks from a neighbour, where they have one."""
+    fits = on_grid(before, clock) | on_grid(after, clock)
+    has_neighbour = ~(np.isnan(before) & np.isnan(after))
+    return bool(fits.sum() >= MAJORITY * has_neighbour.sum())
+
+
+def _fits(gaps: np.ndarray, step: float, clock: float = 0.0) -> np.ndarray:
+    """Tell which gaps are positive multiples of ``step``, to within a finer clock's precision."""
+    error = np.abs(off_grid(gaps, step))
+    tolerance = min(TOLERANCE * step, clock / 2 or np.inf)
+    # A daily clock moves by a 24th of its tick when summer time begins or ends.
+    summer = np.abs(error - step / 24) <= 1e-4 * step
+    return ((error <= tolerance) | summer) & (gaps > step / 2)
+
+
+def _is_convincing(gaps: np.ndarray, step: float, clock: float) -> bool:
+    """Tell whether gaps fit ``step`` too well for a finer ``clock`` (0 for none) to explain.
+
+    The two commonest multiples do not count, since a regular schedule would produce them.
+    """
+    fits = _fits(gaps, step, clock)
+    counts = np.sort(np.unique(np.rint(gaps[fits] / step), return_counts=True)[1])
+    hits = int(counts[:-2].sum())
+    chance = clock / step if clock else 2 * TOLERANCE
+    return bool(fits.mean() >= MAJORITY) and _beats_chance(hits, int((~fits).sum()), chance)
+
+
+def _beats_chance(hits: int, misses: int, chance: float) -> bool:
+    """Test a count against the Chernoff bound on the binomial tail."""
+    total = hits + misses
+    if hits <= chance * total:
+        return False
+    surprise = hits * math.log(hits / (total * chance))
+    if misses:
+        surprise += misses * math.log(misses / (total * (1 - chance)))
+    return surprise > -math.log(_COINCIDENCE)
+
+
+def _common_step(gaps: np.ndarray) -> float:
+    """Return the longest step of which most gaps are multiples, or 0."""
+    if len(gaps) < _MIN_GAPS:
+        return 0.0
+    gaps = np.sort(gaps)
+    for candidate in _candidate_steps(gaps):
+        step = _refine(gaps, candidate)
+        fits = _fits(gaps, step)
+        if fits.mean() < MAJORITY:
+            continue
+        if _is_convincing(gaps, step, 0.0) and not _is_coincidence(gaps, step):
+            return step
+        # With little evidence, accept only a step that leaves nothing over.
+        if np.abs(off_grid(gaps, step)).max() <= 1e-6 * step:
+            return step
+    return 0.0
+
+
+def _is_coincidence(gaps: np.ndarray, step: float) -> bool:
+    """Tell whether a small fraction of ``step`` explains its misses, and its hits by chance."""
+    fits = _fits(gaps, step)
+    return not fits.all() and any(
+        on_grid(gaps[~fits], step / parts).mean() >= 0.5
+        and not _is_convincing(gaps, step, step / parts)
+        for parts in range(2, 11)
+    )
+
+
+def _candidate_steps(gaps: np.ndarray) -> np.ndarray:
+    """Propose steps for sorted gaps, longest first.
+
+    Each starts as a whole fraction of one short gap. It then meets ever longer gaps and is
+    refitted to those that it divides, so that its rounding error shrinks before it is multiplied.
+    """
+    anchors = np.unique(np.quantile(gaps, [0.05, 0.15, 0.3, 0.5], method="lower"))
+    parts = np.arange(1.0, _FINEST + 1)
+    step = (anchors[:, None] / parts).ravel()
+    weight = np.tile(parts**2, len(anchors))
+    misses = np.zeros(len(step))
+    probes = gaps[np.linspace(0, len(gaps) - 1, min(len(gaps), 48)).astype(int)]
+    for gap in probes:
+        multiple = np.rint(gap / step)
+        error = gap - multiple * step
+        hit = (np.abs(error) <= 2 * TOLERANCE * step) & (multiple > 0)
+        weight = weight + hit * multiple**2
+        step = step + hit * multiple * error / weight
+        misses = misses + ~hit
+        alive = misses <= 0.3 * len(probes)
+        step, weight, misses = step[alive], weight[alive], misses[alive]
+    step = np.sort(step)[::-1]
+    step = step[np.diff(step, prepend=np.inf) < -1e-6 * step][: _FINEST // 10]
+    # Summer time can put half the gaps of a daily clock on an hourly grid.
+    return np.sort(np.concatenate([step, 24 * step[:1]]))[::-1]
+
+
+def _refine(gaps: np.ndarray, step: float) -> float:
+    """Refit a step to the gaps that fit it best, and round it where the fit cannot tell."""
+    uncertainty = 0.0
+    for _ in range(3):
+        near = gaps[on_grid(gaps, step) & (gaps > step / 2)]
+        if len(near) == 0:
+            return step
+        multiple = np.rint(near / step)
+        error = np.abs(near - multiple * step)
+        close = error <= 4 * np.quantile(error, 0.75)
+        near, multiple = near[close], multiple[close]
+        step = float(near @ multiple / (multiple @ multiple))
+        uncertainty = np.abs(near - multiple * step).max() / multiple.max() + 1e-14 * step
+    simple = float(round(step)) if step >= 1 else 1 / round(1 / step)
+    return simple if abs(simple - step) <= uncertainty else step
