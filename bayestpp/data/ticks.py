@@ -11,7 +11,8 @@ TOLERANCE = 0.01  # in ticks: how far rounding may leave a time from its grid
 MAJORITY = 0.8  # share of gaps that must fit; a row off the grid spoils two
 _MIN_GAPS = 8
 _SAMPLE = 2000
-_FINEST = 1000  # a tick this many times shorter than the short gaps is negligible
+_SHORT = 0.05  # the quantile that counts as a short gap
+_FINEST = 1000  # a tick this many times shorter than a short gap is negligible
 _COINCIDENCE = 1e-6
 
 
@@ -64,19 +65,20 @@ def infer_ticks(
 
     evidence = [_own_step(time[m], sequence[m], shift, noise) for m in members]
     steps = [step for step, gaps in evidence if step and _is_convincing(gaps, step, 0.0)]
-    clock = min([step for step in [pooled, *steps] if step], default=0.0)
+    negligible = np.quantile(pooled_gaps, _SHORT) / _FINEST if len(pooled_gaps) else 0.0
+    clock = min([step for step in [pooled, *steps] if step >= negligible and step], default=0.0)
     if pooled and math.isclose(pooled, clock, rel_tol=TOLERANCE):
         clock = pooled
 
     ticks = np.zeros(len(members))
-    for d, (step, gaps) in enumerate(evidence if clock else []):
-        multiple = round(step / clock)
+    for d, (step, gaps) in enumerate(evidence):
+        multiple = round(step / clock) if clock else 0
         if multiple and math.isclose(step, multiple * clock, rel_tol=1e-3):
             step = multiple * clock
         here = instant[subsample(members[d])]
         if step and _is_convincing(gaps, step, clock if step > clock else 0.0):
             ticks[d] = step
-        elif _lies_on(gap[here], gap[here + 1], clock):
+        elif clock and _lies_on(gap[here], gap[here + 1], clock):
             ticks[d] = clock
     return ticks
 
@@ -127,6 +129,8 @@ def _is_convincing(gaps: np.ndarray, step: float, clock: float) -> bool:
     counts = np.sort(np.unique(np.rint(gaps[fits] / step), return_counts=True)[1])
     hits = int(counts[:-2].sum())
     chance = clock / step if clock else 2 * TOLERANCE
+    if clock and round(step / clock) % 24 == 0:
+        chance *= 3  # an hour early and an hour late fit too
     return bool(fits.mean() >= MAJORITY) and _beats_chance(hits, int((~fits).sum()), chance)
 
 
@@ -146,16 +150,18 @@ def _common_step(gaps: np.ndarray) -> float:
     if len(gaps) < _MIN_GAPS:
         return 0.0
     gaps = np.sort(gaps)
+    fewest_misses = 1.0
     for candidate in _candidate_steps(gaps):
         step = _refine(gaps, candidate)
-        fits = _fits(gaps, step)
-        if fits.mean() < MAJORITY:
-            continue
-        if _is_convincing(gaps, step, 0.0) and not _is_coincidence(gaps, step):
-            return step
-        # With little evidence, accept only a step that leaves nothing over.
-        if np.abs(off_grid(gaps, step)).max() <= 1e-6 * step:
-            return step
+        misses = 1 - _fits(gaps, step).mean()
+        # A fraction of a step that failed catches a few more gaps by luck. It must catch many.
+        if misses > min(1 - MAJORITY, fewest_misses / 2):
+            fewest_misses = min(fewest_misses, misses)
+        elif _is_convincing(gaps, step, 0.0):
+            if not _is_coincidence(gaps, step):
+                return step
+        elif np.mean(np.abs(off_grid(gaps, step)) <= 1e-6 * step) >= 0.95:
+            return step  # few gaps, or few kinds of gap, have to fit exactly
     return 0.0
 
 
@@ -175,7 +181,7 @@ def _candidate_steps(gaps: np.ndarray) -> np.ndarray:
     Each starts as a whole fraction of one short gap. It then meets ever longer gaps and is
     refitted to those that it divides, so that its rounding error shrinks before it is multiplied.
     """
-    anchors = np.unique(np.quantile(gaps, [0.05, 0.15, 0.3, 0.5], method="lower"))
+    anchors = np.unique(np.quantile(gaps, [_SHORT, 0.15, 0.3, 0.5], method="lower"))
     parts = np.arange(1.0, _FINEST + 1)
     step = (anchors[:, None] / parts).ravel()
     weight = np.tile(parts**2, len(anchors))
