@@ -13,7 +13,7 @@ from bayestpp.data.grids import Intervals, offsets_from_sizes, whole_windows
 from bayestpp.data.labels import as_index, listing, locate
 from bayestpp.data.table import tabulate
 from bayestpp.data.times import is_numeric
-from bayestpp.data.units import convert, standard_unit
+from bayestpp.data.units import convert, describe, standard_unit
 from bayestpp.exceptions import DataWarning
 
 _TYPES_SHOWN = 12
@@ -249,12 +249,14 @@ class Events:
         ]
         if len(self.sequences):
             lengths = dict.fromkeys(f"{x:.6g}" for x in (self.duration.min(), self.duration.max()))
-            lines.append(f"windows: {' to '.join(lengths)}{unit}, {self.exposure:.6g}{unit} in all")
+            lines.append(
+                f"windows: {' to '.join(lengths)}{unit}, {self.exposure:,.7g}{unit} in all"
+            )
         names = [str(label)[:40] for label in self.types[:_TYPES_SHOWN]]
         width = max(map(len, ["type", *names]))
         lines.append(f"  {'type':<{width}}  {'scored':>9}  tick")
         for name, count, tick in zip(names, counts, self.resolution, strict=False):
-            clock = f"{tick:.6g}{unit}" if tick else "exact"
+            clock = describe(tick, self.unit) if tick else "exact"
             lines.append(f"  {name:<{width}}  {count:>9,}  {clock}")
         if len(self.types) > len(names):
             lines.append(f"  and {len(self.types) - len(names)} more")

@@ -1,10 +1,14 @@
 """Column names and the labels of sequences and types."""
 
 import re
+import unicodedata
+import warnings
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+
+from bayestpp.exceptions import DataWarning
 
 
 def listing(items: Iterable, limit: int = 40) -> str:
@@ -67,12 +71,33 @@ def sort_labels(labels: pd.Index) -> pd.Index:
 
 def encode(column: pd.Series, keyword: str) -> tuple[np.ndarray, pd.Index]:
     """Split a column into codes and the distinct labels that they point to."""
-    codes, distinct = pd.factorize(column)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes, distinct = column.cat.codes.to_numpy(), column.cat.categories
+        used = np.zeros(len(distinct) + 1, dtype=bool)
+        used[codes] = True
+        if not used[:-1].all():
+            codes, distinct = pd.factorize(column)
+    else:
+        codes, distinct = pd.factorize(column)
     labels = as_index(distinct)
-    blank = [i for i, label in enumerate(labels) if isinstance(label, str) and not label.strip()]
-    missing = np.isin(codes, [-1, *blank])
+    blank = [i for i, x in enumerate(labels.tolist()) if isinstance(x, str) and not x.strip()]
+    missing = np.isin(codes, [-1, *blank]) if blank else codes < 0
     if missing.any():
         raise ValueError(
             f"Row {column.index[missing.argmax()]} has no {keyword} in column {column.name!r}."
         )
     return codes, labels
+
+
+def warn_of_lookalikes(types: pd.Index) -> None:
+    """Warn if two types differ only as a slip of typing or of encoding would make them."""
+    seen: dict[str, str] = {}
+    for label in (label for label in types if isinstance(label, str)):
+        plain = re.sub(r"[\s\0]+|\.$", "", unicodedata.normalize("NFKC", label)).casefold()
+        if seen.setdefault(plain, label) != label:
+            warnings.warn(
+                f"{seen[plain]!a} and {label!a} are taken as two types. If they are one, spell "
+                "them alike; if not, list both in `types`.",
+                DataWarning,
+                stacklevel=5,
+            )

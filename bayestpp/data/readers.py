@@ -1,11 +1,9 @@
 """Read events from CSV and Parquet files."""
 
 import csv
-import io
 import os
 import re
 from collections.abc import Iterable
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +19,11 @@ from bayestpp.data.events import Events
 from bayestpp.data.labels import column_position, matching_columns
 from bayestpp.data.times import reject_ambiguous_mark
 
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _DELIMITERS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _HEADER_SEARCH_LINES = 50
+_LABELS = pa.dictionary(pa.int32(), pa.string())
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
 
 
@@ -60,15 +60,15 @@ def read_events(
     from ``7``. A column that holds nothing but plain integers gives integers.
     """
     path = Path(path).expanduser()
-    with path.open("rb") as file:
-        compression = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(path.suffix.lower())
-        content = pa.input_stream(file, compression=compression).read()
+    content = path.read_bytes()
+    if compression := _COMPRESSIONS.get(path.suffix.lower()):
+        content = pa.input_stream(pa.py_buffer(content), compression=compression).read()
     if content.startswith(b"PAR1"):
         frame = pyarrow.parquet.ParquetFile(pa.BufferReader(content)).read().to_pandas()
         frame = frame.reset_index() if any(frame.index.names) else frame
     else:
         bounds = [bound for bound in (start, end) if isinstance(bound, str)]
-        text = _decode(content, encoding, path)
+        text = _as_utf8(content, encoding, path)
         frame = _read_text(text, sequence or "sequence", time, type, bounds, decimal)
     return Events.from_frame(
         frame,
@@ -85,48 +85,53 @@ def read_events(
     )
 
 
-def _decode(content: bytes, encoding: str | None, path: Path) -> str:
+def _as_utf8(content: bytes, encoding: str | None, path: Path) -> bytes:
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ValueError(f"{path} is a workbook or a zip archive. Save the table as CSV.")
     encodings = [encoding] if encoding else _ENCODINGS
-    text = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=10).best()
+    readings = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=10)
+    # The library's own ranking can put Windows-1252 above valid UTF-8.
+    text = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
     if text is None:
         raise ValueError(f"{path} is not text in {' or '.join(encodings)}. Pass its `encoding`.")
-    return str(text)
+    return content if text.encoding == "utf_8" and not text.bom else text.output()
 
 
 def _read_text(
-    text: str, sequence: str, time: str, type: str, bounds: list[str], decimal: str | None
+    text: bytes, sequence: str, time: str, type: str, bounds: list[str], decimal: str | None
 ) -> pd.DataFrame:
     """Read the named columns, indexed by row number. The others are there by name only."""
     delimiter, header, header_row, body_start = _find_header(text[: 1 << 20], time, type)
     label_columns = {i for name in (sequence, type) for i in matching_columns(header, name)}
     time_columns = {i for name in (time, *bounds) for i in matching_columns(header, name)}
-    used = sorted(label_columns | time_columns)
-    table, rows = _read_cells(text[body_start:], delimiter, len(header), used, header_row + 1)
+    kinds = dict.fromkeys(label_columns, _LABELS) | dict.fromkeys(time_columns, pa.large_string())
+    table, rows = _read_cells(text, body_start, delimiter, len(header), kinds, header_row + 1)
 
-    cells = [pc.utf8_trim_whitespace(column) for column in table.columns]
-    filled = np.any([pc.not_equal(column, "").to_numpy() for column in cells], axis=0)
-    if not filled.all():
-        cells, rows = [column.filter(filled) for column in cells], rows[filled]
     unread = pd.Categorical.from_codes(np.full(len(rows), -1, dtype=np.int8), [])
     columns: dict[int, Any] = dict.fromkeys(range(len(header)), unread)
-    for i, column in zip(used, cells, strict=True):
-        columns[i] = pd.arrays.ArrowStringArray(column) if i in time_columns else _labels(column)
-    frame = pd.DataFrame(columns, index=rows, copy=False).set_axis(header, axis=1)
+    for i, cells in zip(kinds, table.columns, strict=True):
+        columns[i] = pd.arrays.ArrowStringArray(cells) if i in time_columns else _labels(cells)
+    frame = pd.DataFrame(columns, index=rows, copy=False)
+    maybe_empty = frame[frame[list(label_columns - time_columns)].isna().all(axis=1)]
+    for i in time_columns:
+        maybe_empty = maybe_empty[maybe_empty[i].str.strip() == ""]
+    if len(maybe_empty):
+        frame = frame.drop(maybe_empty.index)
+    frame.columns = header
     if delimiter == ";" and decimal is None:  # where semicolons are usual, 1.500 may mean 1500
         for i in time_columns:
             reject_ambiguous_mark(frame.iloc[:, i], ".")
     return frame
 
 
-def _find_header(text: str, time: str, type: str) -> tuple[str, list[str], int, int]:
+def _find_header(text: bytes, time: str, type: str) -> tuple[str, list[str], int, int]:
     """Return the delimiter, the column names, their row number and where the next row begins."""
     best_score, best, position = (0, 0), (",", [""], 0, 0), 0
-    for row, line in enumerate(islice(io.StringIO(text, newline=""), _HEADER_SEARCH_LINES), 1):
+    for row, line in enumerate(text.splitlines(keepends=True)[:_HEADER_SEARCH_LINES], 1):
         position += len(line)
+        words = line[:100_000].decode(errors="replace")
         for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
+            cells = next(csv.reader([words], delimiter=delimiter, skipinitialspace=True))
             names = [cell.strip() for cell in cells]
             found = sum(bool(matching_columns(names, name)) for name in (time, type))
             if found == 2:
@@ -141,9 +146,9 @@ def _find_header(text: str, time: str, type: str) -> tuple[str, list[str], int, 
 
 
 def _read_cells(
-    body: str, delimiter: str, width: int, used: list[int], first_row: int
-) -> tuple[pa.Table, np.ndarray]:
-    """Split text into cells, and return those of the used columns with their row numbers."""
+    text: bytes, begin: int, delimiter: str, width: int, kinds: dict[int, Any], first_row: int
+) -> tuple[pa.Table, pd.Index]:
+    """Split ``text[begin:]`` into cells. Return the columns in ``kinds``, and the row numbers."""
     blank_rows, ragged_rows = [], []
 
     def sort_out(row: pyarrow.csv.InvalidRow) -> str:
@@ -154,19 +159,20 @@ def _read_cells(
         return "skip"
 
     names = [str(i) for i in range(width)]
+    last_quote = text.rfind(b'"', begin)
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(body.encode() or b"\n"),
+            pa.BufferReader(memoryview(text)[begin:] or b"\n"),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
-                newlines_in_values=True,
+                newlines_in_values=last_quote >= 0,
                 ignore_empty_lines=False,
                 invalid_row_handler=sort_out,
             ),
             pyarrow.csv.ConvertOptions(
-                include_columns=[names[i] for i in used],
-                column_types=dict.fromkeys(names, pa.large_string()),
+                include_columns=[names[i] for i in kinds],
+                column_types={names[i]: kind for i, kind in kinds.items()},
             ),
         )
     except pa.ArrowInvalid as error:
@@ -175,19 +181,27 @@ def _read_cells(
         row = ragged_rows[0]
         raise ValueError(
             f"Row {first_row + row.number - 1} has {row.actual_columns} cells, but the header has "
-            f"{width}: {row.text[:80]!r}. A value that contains {delimiter!r} needs quotes."
+            f"{width}: {row.text[:80]!r}. Give every row a cell for each column, and quote values "
+            f"that contain {delimiter!r}."
         ) from None
-    rows = first_row + np.delete(np.arange(len(table) + len(blank_rows)), blank_rows)
-    if '"' in body and body.count('"') % 2:
-        last_quote = body.rindex('"')
-        if re.match(rf'[{delimiter}\r\n]"[^\r\n]*[\r\n]+\S', body[last_quote - 1 :]):
+    rows = pd.RangeIndex(first_row, first_row + len(table) + len(blank_rows))
+    if blank_rows:
+        rows = rows.delete(blank_rows)
+    if last_quote >= 0 and text.count(b'"', begin) % 2:
+        opens_last_cell = re.compile(rf'[{delimiter}\r\n]"[^\r\n]*[\r\n]\s*\S'.encode())
+        if opens_last_cell.match(text, last_quote - 1):
             raise ValueError(f"Row {rows[-1]} opens a quote that is never closed.")
     return table, rows
 
 
-def _labels(column: pa.ChunkedArray) -> pd.Categorical:
-    encoded = column.combine_chunks().dictionary_encode()
-    labels = encoded.dictionary
+def _labels(cells: pa.ChunkedArray) -> pd.Categorical:
+    """Trim labels, with blank ones as missing, and make them integers if all are plainly so."""
+    written = cells.combine_chunks()
+    unquoted = pc.replace_substring_regex(written.dictionary, r'^\s+"(.*)"\s*$', r"\1")
+    trimmed = pc.utf8_trim_whitespace(unquoted)
+    merged = pc.if_else(pc.equal(trimmed, ""), None, trimmed).dictionary_encode()
+    labels = merged.dictionary
     if pc.all(pc.match_substring_regex(labels, _PLAIN_INTEGER)).as_py():
         labels = labels.cast(pa.int64())
-    return pd.Categorical.from_codes(encoded.indices.to_numpy(), labels.to_pandas())
+    codes = merged.indices.fill_null(-1).take(written.indices).to_numpy()
+    return pd.Categorical.from_codes(codes, labels.to_pandas(), validate=False)

@@ -21,6 +21,7 @@ from bayestpp.data.labels import (
     matching_columns,
     plain_name,
     sort_labels,
+    warn_of_lookalikes,
 )
 from bayestpp.data.ticks import infer_ticks, subsample
 from bayestpp.data.times import elapsed, is_numeric, parse_times
@@ -125,7 +126,7 @@ def _encode_sequences(
                 DataWarning,
                 stacklevel=4,
             )
-        codes, seen = np.zeros(len(frame), dtype=np.int64), pd.Index([0])
+        codes, seen = np.zeros(len(frame), dtype=np.int8), pd.Index([0])
     else:
         position = column_position(columns, "sequence" if name is None else name, "sequence")
         codes, seen = encode(frame.iloc[:, position], "sequence")
@@ -138,7 +139,7 @@ def _encode_sequences(
     if len(labels) == 0:
         raise ValueError("The table has no sequences. Name them in start or end, as a Series.")
     labels = sort_labels(labels)
-    return labels.get_indexer(seen)[codes], labels
+    return labels.get_indexer(seen).astype(np.int32)[codes], labels
 
 
 def _encode_types(column: pd.Series, types: Iterable | None) -> tuple[np.ndarray, tuple]:
@@ -146,7 +147,9 @@ def _encode_types(column: pd.Series, types: Iterable | None) -> tuple[np.ndarray
     labels = sort_labels(seen) if types is None else as_index(types)
     if isinstance(types, str) or not labels.is_unique or len(labels) == 0:
         raise ValueError(f"types must be a list of distinct labels, not {types!r}.")
-    codes_in_order = locate(seen, labels)[codes]
+    if types is None:
+        warn_of_lookalikes(labels)
+    codes_in_order = locate(seen, labels).astype(np.int32)[codes]
     if (codes_in_order < 0).any():
         row = (codes_in_order < 0).argmax()
         raise ValueError(

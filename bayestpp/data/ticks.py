@@ -60,8 +60,13 @@ def infer_ticks(
     pooled_gaps = subsample(gap[~np.isnan(gap)])
     if len(pooled_gaps) < _MIN_GAPS:
         pooled_gaps = subsample(_distinct_gaps(time + shift[sequence], noise))
-    # Copies of one short sequence are no evidence of a clock.
-    pooled = _common_step(pooled_gaps) if len(np.unique(subsample(time))) > 3 else 0.0
+    instants = [instant[subsample(m)] for m in members]
+    neighbours = [(gap[here], gap[here + 1]) for here in instants]
+    pooled = _common_step(pooled_gaps)
+    if pooled and not _is_convincing(pooled_gaps, pooled, 0.0):
+        sample = subsample(np.arange(len(time)))
+        absolute = time[sample] + shift[sequence[sample]]
+        pooled = _check_regular_step(pooled, pooled_gaps, time[sample], absolute, neighbours)
 
     evidence = [_own_step(time[m], sequence[m], shift, noise) for m in members]
     steps = [step for step, gaps in evidence if step and _is_convincing(gaps, step, 0.0)]
@@ -75,12 +80,31 @@ def infer_ticks(
         multiple = round(step / clock) if clock else 0
         if multiple and math.isclose(step, multiple * clock, rel_tol=1e-3):
             step = multiple * clock
-        here = instant[subsample(members[d])]
         if step and _is_convincing(gaps, step, clock if step > clock else 0.0):
             ticks[d] = step
-        elif clock and _lies_on(gap[here], gap[here + 1], clock):
+        elif clock and _lies_on(*neighbours[d], clock):
             ticks[d] = clock
     return ticks
+
+
+def _check_regular_step(
+    step: float,
+    gaps: np.ndarray,
+    time: np.ndarray,
+    absolute: np.ndarray,
+    neighbours: list[tuple[np.ndarray, np.ndarray]],
+) -> float:
+    """Keep a step that rests on few kinds of gap, unless a schedule explains it better."""
+    if not all(_lies_on(before, after, step) for before, after in neighbours):
+        around = np.concatenate([side for pair in neighbours for side in pair])
+        return _common_step(around[~(np.isnan(around) | on_grid(around, step))])
+    if len(np.unique(np.rint(gaps / step))) > 2:
+        return step
+    # Copies of one short sequence show no clock, and neither do schedules that start at any time.
+    across = _distinct_gaps(absolute, 1e-6 * step)
+    if len(np.unique(time)) > 3 and _fits(across, step).mean() >= MAJORITY:
+        return step
+    return _common_step(across)
 
 
 def _distinct_gaps(values: np.ndarray, noise: float) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Columns of times, as numbers, date-times or durations, from values or from text."""
 
+import contextlib
 import re
 import warnings
 from typing import Any, NoReturn
@@ -58,7 +59,10 @@ def parse_times(
     if kind in ("integer", "floating", "mixed-integer-float", "decimal") and time_format is None:
         return _checked_numbers(column, column.to_numpy(float))
 
-    text = column.astype("string[pyarrow]").str.strip()
+    text = column.astype("string[pyarrow]")
+    if time_format is None and decimal != "," and (times := _parse_strictly(text)) is not None:
+        return times
+    text = text.str.strip()
     _reject(text, text == "", "is blank")
     if time_format is not None:
         zoned = "%z" in time_format.lower()
@@ -112,8 +116,9 @@ def _reject(column: pd.Series, bad: Any, problem: str) -> None:
 
 def _checked_numbers(column: pd.Series, numbers: np.ndarray) -> pd.Index:
     _reject(column, ~np.isfinite(numbers), "is not a finite number")
+    lowest, highest = numbers.min(), numbers.max()
     for scale, layout in ((1, "%Y%m%d"), (1e4, "%Y%m%d%H%M"), (1e6, "%Y%m%d%H%M%S")):
-        if numbers.min() >= 19000101 * scale and numbers.max() < 22000101 * scale:
+        if lowest >= 19000101 * scale and highest < 22000101 * scale:
             digits = [f"{number:.15g}" for number in numbers[:200]]
             if pd.to_datetime(digits, format=layout, errors="coerce").notna().all():
                 warnings.warn(
@@ -122,15 +127,24 @@ def _checked_numbers(column: pd.Series, numbers: np.ndarray) -> pd.Index:
                     DataWarning,
                     stacklevel=2,
                 )
-    return pd.Index(numbers)
+    return pd.Index(numbers, copy=False)
+
+
+def _zone(text: pd.Series) -> str | None:
+    return "UTC" if _contains(text.iloc[:1], _ZONE)[0] else None
+
+
+def _parse_strictly(text: pd.Series) -> pd.Index | None:
+    """Read a column of nothing but plain numbers, or of ISO 8601 dates, at Arrow's speed."""
+    cells = pa.array(text)
+    with contextlib.suppress(pa.ArrowInvalid):
+        if _contains(text.iloc[:1], _NUMBER)[0]:
+            return _checked_numbers(text, np.asarray(pc.cast(cells, pa.float64())))
+        return pd.DatetimeIndex(pc.cast(cells, pa.timestamp("us", _zone(text))).to_pandas())
+    return None
 
 
 def _parse_numbers(text: pd.Series, decimal: str | None) -> np.ndarray:
-    if decimal != ",":
-        try:
-            return pc.cast(pa.array(text), pa.float64()).to_numpy()
-        except pa.ArrowInvalid:
-            pass
     if decimal is None:
         reject_ambiguous_mark(text, ",")
         commas = text[_contains(text, ",")]
@@ -149,12 +163,7 @@ def _grouped(thousands: str, decimal: str) -> str:
 
 
 def _parse_dates(text: pd.Series) -> pd.DatetimeIndex:
-    zone = "UTC" if _contains(text.iloc[:1], _ZONE)[0] else None
-    try:  # Arrow reads strict ISO 8601 several times faster than pandas does.
-        return pd.DatetimeIndex(pc.cast(pa.array(text), pa.timestamp("us", zone)).to_pandas())
-    except pa.ArrowInvalid:
-        pass
-
+    zone = _zone(text)
     year_first = _contains(text, f"^({_YEAR_FIRST})")
     rest = text[~year_first]
     year_last = _contains(rest, _YEAR_LAST)

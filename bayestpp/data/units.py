@@ -1,5 +1,6 @@
 """Units of time and conversion between them."""
 
+import math
 from fractions import Fraction
 from typing import Any
 
@@ -38,6 +39,17 @@ def convert(values: Any, old: str, new: str) -> Any:
     """Express times in another unit, with a single rounding."""
     ratio = SECONDS[old] / SECONDS[new]
     return values * float(ratio) if ratio >= 1 else values / float(1 / ratio)
+
+
+def describe(length: float, unit: str | None) -> str:
+    """Write a positive length in the longest unit that it fills a whole number of times."""
+    if unit is None:
+        return f"{length:.6g}"
+    for other in reversed(SECONDS):
+        count = convert(length, unit, other)
+        if math.isclose(count, round(count), rel_tol=1e-9) and count < 100:
+            return f"{round(count)} {other}"
+    return f"{length:.6g} {unit}"
 
 
 def natural_unit(gaps: np.ndarray) -> str:
