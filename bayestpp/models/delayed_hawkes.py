@@ -1,0 +1,386 @@
+"""The delayed Hawkes model: an immutable description that is also a Pyro program."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from bayestpp.data import Events
+from bayestpp.models import layout
+from bayestpp.models.graph import Pairs, candidate_pairs, check_pairs
+from bayestpp.models.parameters import check_knots, check_parameters
+from bayestpp.models.priors import Distribution, check_priors, default_priors, double, prepare_prior
+from bayestpp.models.process import MAX_EVENTS, HawkesProcess, Parameters
+from bayestpp.models.truncated import as_array
+from bayestpp.numerics import likelihood, profile, simulate
+from bayestpp.numerics.compiled import Floats
+from bayestpp.numerics.trend import pseudo_events, time_shares
+
+if TYPE_CHECKING:
+    from bayestpp.results.fit import Fit
+
+_CHOICES = {
+    "lags": ("shared", "none"),
+    "onset": ("smooth", "sharp"),
+    "baseline": ("flexible", "constant"),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class DelayedHawkes:
+    """Events trigger others after a lag, at a rate that then decays exponentially.
+
+    The rate of a type is its baseline plus, for each earlier event of a source at time ``s``,
+    ``branching * decay * exp(-decay * (t - s - lag))`` once ``t - s > lag``.
+
+    Parameters
+    ----------
+    max_lag : float, optional
+        The longest lag considered, in the data's unit. By default it follows the data's time
+        scale, and a fit prints it.
+    lags : {"shared", "none"}
+        One lag per edge, or the classical Hawkes process.
+    onset : {"smooth", "sharp"}
+        Whether the lag also varies from event to event, by a learned amount.
+    graph : iterable of (source, target), optional
+        The known edges, which are then on. By default the graph is learned.
+    forbid : iterable of (source, target)
+        Pairs to rule out.
+    baseline : {"flexible", "constant"}
+        A flexible baseline has a trend in time since the window's start, and a level for each
+        sequence.
+    knots : int or sequence of float, optional
+        The number of steps in the trend, or the times at which they start, from 0.
+    priors : mapping, optional
+        Pyro distributions by variable name, each scalar or by type or ``[source, target]``. They
+        are cut to the variable's range, and a ``Delta`` fixes the variable.
+
+    Examples
+    --------
+    >>> model = DelayedHawkes(max_lag=6)
+    >>> truth = {"baseline": 0.2, "branching": [[0, 0.6], [0, 0]], "decay": 2.0, "lag": 1.5}
+    >>> events = model.simulate(truth, types=["dose", "relief"], sequences=50, end=50, seed=0)
+    >>> model.fit(events, seed=0, progress=False).edges().loc[0, ["source", "target"]].tolist()
+    ['dose', 'relief']
+    """
+
+    max_lag: float | None = None
+    lags: Literal["shared", "none"] = "shared"
+    onset: Literal["smooth", "sharp"] = "smooth"
+    graph: Pairs | None = None
+    forbid: Pairs = ()
+    baseline: Literal["flexible", "constant"] = "flexible"
+    knots: int | Sequence[float] | None = None
+    priors: Mapping[str, Distribution] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise ValueError(
+                    f"{name} must be one of {', '.join(map(repr, choices))}; got "
+                    f"{getattr(self, name)!r}."
+                )
+        if self.max_lag is not None and not (
+            isinstance(self.max_lag, Real) and 0 < self.max_lag < math.inf
+        ):
+            raise ValueError(
+                f"max_lag must be a positive number in the data's unit; got {self.max_lag!r}."
+            )
+        knots = self.knots
+        if knots is not None and self.baseline == "constant":
+            raise ValueError("knots need baseline='flexible'.")
+        if isinstance(knots, Integral) and int(knots) >= 1:
+            knots = int(knots)
+        elif knots is not None:
+            knots = tuple(check_knots(knots, "knots, if not a positive count,").tolist())
+        graph, forbid = check_pairs(self.graph, self.forbid)
+        for name, value in {
+            "graph": graph,
+            "forbid": forbid,
+            "knots": knots,
+            "priors": dict(self.priors or {}),
+        }.items():
+            object.__setattr__(self, name, value)
+        check_priors(self.priors, self._prior_names())
+
+    def __repr__(self) -> str:
+        changed = [
+            f"{item.name}={getattr(self, item.name)!r}"
+            for item in fields(self)
+            if getattr(self, item.name) not in (item.default, {})
+        ]
+        return f"DelayedHawkes({', '.join(changed)})"
+
+    def resolve(self, events: Events) -> "DelayedHawkes":
+        """Return the model with the ``max_lag`` and ``knots`` that it uses for ``events``."""
+        if not isinstance(events, Events):
+            raise TypeError(
+                f"Expected Events, not {type(events).__name__}. Make them with Events.from_frame "
+                "or read_events."
+            )
+        knots = None if self.baseline == "constant" else layout.place_knots(events, self.knots)
+        return replace(self, max_lag=self.max_lag or layout.default_max_lag(events), knots=knots)  # type: ignore[arg-type]
+
+    def priors_for(self, events: Events) -> dict[str, Distribution]:
+        """The priors in force for ``events``: the defaults, overridden by the user's."""
+        max_lag = self.max_lag or layout.default_max_lag(events)
+        defaults = default_priors(events, max_lag)
+        priors = {name: law for name, law in defaults.items() if name in self._prior_names()}
+        for name, law in self.priors.items():
+            typical = defaults[name if name in defaults else "lag"].mean.nan_to_num(posinf=1.0)
+            priors[name] = prepare_prior(name, law, len(events.types), max_lag, typical)
+            priors.pop({"edge": "inclusion", "onset_width": "onset_share"}.get(name, ""), None)
+        return priors
+
+    def candidates(self, types: Sequence[Hashable]) -> NDArray[np.bool_]:
+        """The ``[source, target]`` pairs that may have an edge."""
+        return candidate_pairs(types, self.graph, self.forbid)
+
+    def __call__(self, events: Events) -> Tensor:
+        """Run the Pyro program, and return the value of its ``"events"`` site."""
+        model, priors = self.resolve(events), self.priors_for(events)
+        types, sequences = len(events.types), len(events.sequences)
+        knots = layout.FLAT if model.knots is None else np.array(model.knots)
+        allowed = self.candidates(events.types)
+        source, target = np.nonzero(allowed)
+        zero = torch.zeros(types, types, dtype=torch.float64)
+
+        def sample(name: str, dims: int, prior: str | None = None) -> Tensor:
+            law = priors[prior or name].expand((types,) * dims)
+            if isinstance(law, dist.Delta):
+                return pyro.deterministic(name, law.v, event_dim=dims)
+            return pyro.sample(name, law.to_event(dims)).double()
+
+        if self.graph is not None:
+            edge = pyro.deterministic("edge", double(allowed), event_dim=2)
+        else:
+            chance = (
+                priors["edge"].probs
+                if "edge" in priors
+                else sample("inclusion", 0)[..., None, None]
+            )
+            edge = pyro.sample("edge", dist.Bernoulli(chance * double(allowed)).to_event(2))
+        baseline, branching, decay = (
+            sample("baseline", 1),
+            sample("branching", 2),
+            sample("decay", 2),
+        )
+        lag, width = zero, zero
+        if self.lags != "none":
+            lag = sample("lag", 2)
+        if "onset_share" in priors:
+            width = pyro.deterministic(
+                "onset_width", 2 * lag * sample("onset_share", 2), event_dim=2
+            )
+        elif "onset_width" in priors:
+            width = sample("onset_width", 2)
+        trend = torch.ones(types, 1, dtype=torch.float64)
+        if len(knots) > 1:
+            step_size = sample("trend_roughness", 1)[..., None] / math.sqrt(len(knots))
+            steps = pyro.sample("trend_steps", _standard_normal(types, len(knots) - 1))
+            logs = torch.nn.functional.pad((step_size * steps).cumsum(-1), (1, 0))
+            log_mean = (logs + double(time_shares(knots, events.duration)).log()).logsumexp(
+                -1, keepdim=True
+            )
+            trend = pyro.deterministic("trend", (logs - log_mean).exp(), event_dim=2)
+            exponents = double(pseudo_events(layout.streams_of(events, knots)))
+            pyro.factor("trend_floor", (exponents * (logs - log_mean)).sum((-2, -1)))
+        levels = self.has_levels(events)
+        if levels:
+            shape, loading = sample("level_sd", 1) ** -2, sample("activity_sd", 1)
+        with pyro.plate("sequence", sequences, dim=-1):
+            if levels:
+                activity = pyro.sample("activity", _standard_normal())[..., None]
+                own = pyro.sample("own_level", dist.Gamma(shape, shape).to_event(1))
+                level = own * (loading * (activity - loading / 2)).exp()
+                baseline = baseline * pyro.deterministic("level", level, event_dim=1)
+            by_pair = (value[..., source, target] for value in (edge, branching, decay, lag, width))
+            process = HawkesProcess(
+                events, knots, source, target, Parameters._make([*by_pair, baseline, trend])
+            )
+            return pyro.sample("events", process, obs=process.observed)
+
+    def has_levels(self, events: Events) -> bool:
+        """Whether sequences get levels. A lone sequence's level would only repeat the baseline."""
+        return self.baseline == "flexible" and len(events.sequences) > 1
+
+    def fit(self, events: Events, method: str = "mcmc", **options: Any) -> "Fit":
+        """Fit the model.
+
+        Parameters
+        ----------
+        events : Events
+        method : {"mcmc", "map", "nuts"}
+            The exact sampler; a quick point estimate; or Pyro's NUTS, on a known graph.
+        seed : int, optional
+            The same seed gives the same draws, on any number of threads.
+        progress : bool, default True
+            Whether to print the settings and a progress bar.
+        chains, warmup, draws, threads : int, optional
+            For the samplers. By default the exact one draws until it has converged.
+
+        Returns
+        -------
+        Fit
+        """
+        from bayestpp.fitting import fit  # The one import that reaches forward.
+
+        return fit(self, events, method, **options)
+
+    def simulate(
+        self,
+        parameters: Mapping[str, Any],
+        *,
+        types: Iterable[Hashable] | int | None = None,
+        sequences: int = 1,
+        end: ArrayLike,
+        seed: int | np.random.Generator | None = None,
+        resolution: ArrayLike = 0,
+        unit: str | None = None,
+        max_events: int = MAX_EVENTS,
+    ) -> Events:
+        """Draw events on windows ``[0, end]``.
+
+        Parameters
+        ----------
+        parameters : mapping
+            As for `log_likelihood`.
+        types : iterable or int, optional
+            The types' labels, or their number. By default they are numbered from 0.
+        sequences : int
+        end : float or array by sequence
+        seed : int or numpy.random.Generator, optional
+        resolution : float or array by type
+            The clock's tick, to which times are floored. 0 keeps them exact.
+        unit : str, optional
+        max_events : int
+            Past this many events the simulation stops with a ``ValueError``.
+        """
+        if types is None:
+            types = max(
+                (1, *np.shape(parameters.get(name, 0)))[-1] for name in ("baseline", "branching")
+            )
+        labels = tuple(range(types) if isinstance(types, Integral) else types)  # type: ignore[arg-type]
+        if len(set(labels)) < max(len(labels), 1):
+            raise ValueError(f"types must be distinct labels, at least one; got {labels!r}.")
+        if not isinstance(sequences, Integral) or sequences < 1:
+            raise ValueError(f"sequences must be a positive count; got {sequences!r}.")
+        duration, tick = (
+            _spread("end", end, sequences),
+            _spread("resolution", resolution, len(labels)),
+        )
+        values, knots = check_parameters(parameters, len(labels), duration, self.knots, self.lags)
+        rng = np.random.default_rng(seed)
+        edges, level, trend = _arrays(values)
+        time, offsets = simulate.simulate(rng, edges, level, knots, trend, duration, max_events)
+        time = simulate.floor_to_ticks(time, offsets, tick, np.zeros(level.shape))
+        return Events.from_arrays(time, offsets, duration, labels, resolution=tick, unit=unit)
+
+    def log_likelihood(self, parameters: Mapping[str, Any], events: Events) -> Any:
+        """The log-likelihood of the scored events, in nats.
+
+        Parameters
+        ----------
+        parameters : mapping
+            ``baseline`` by type; ``branching``, ``decay`` and ``lag`` as ``[source, target]``; a
+            number stands for a whole array. Optional: ``edge``, ``onset_width``, ``level`` as
+            ``[sequence, type]``, ``sequence_lag`` as ``[sequence, source, target]``, and ``trend``
+            as ``[type, step]`` with its ``knots`` (by default the model's, or else even steps).
+        events : Events
+
+        Returns
+        -------
+        float or torch.Tensor
+            A differentiable tensor if any parameter is a tensor that requires a gradient.
+        """
+        values, knots = check_parameters(
+            parameters, len(events.types), events.duration, self.knots, self.lags
+        )
+        live = as_array(values["edge"] * values["branching"]) > 0
+        if values["branching"].requires_grad:  # A candidate at zero still has a slope.
+            live |= self.candidates(events.types) & (as_array(values["edge"] * values["decay"]) > 0)
+        source, target = np.nonzero(live)
+        values["lag"] = values.get("sequence_lag", values["lag"])
+        by_pair = (values[name][..., source, target] for name in Parameters._fields[:5])
+        background = values["baseline"] * values["level"]
+        process = HawkesProcess(
+            events, knots, source, target, Parameters._make([*by_pair, background, values["trend"]])
+        )
+        total = process.log_prob().sum()
+        return total if total.requires_grad else total.item()
+
+    def lag_profile(
+        self,
+        parameters: Mapping[str, Any],
+        events: Events,
+        source: Hashable,
+        target: Hashable,
+        lags: ArrayLike,
+    ) -> Floats:
+        """Each sequence's log-likelihood at each of one edge's ``lags``, as ``[sequence, lag]``.
+
+        All else is held at ``parameters``, which are as for `log_likelihood`.
+        """
+        values, knots = check_parameters(
+            parameters, len(events.types), events.duration, self.knots, self.lags
+        )
+        grid = _spread("lags", lags, np.size(lags))
+        pair = tuple(
+            np.argwhere(
+                candidate_pairs(events.types, ((source, target),), (), "source and target")
+            )[0]
+        )
+        branching, decay, width = (
+            float(values[name][pair]) for name in ("branching", "decay", "onset_width")
+        )
+        values["edge"] = values["edge"].clone()
+        values["edge"][pair] = 0
+        streams = layout.streams_of(events, knots)
+        rates = likelihood.compute_rates(streams, *_arrays(values))
+        rest = (rates.background + rates.excited)[slice(*streams.effect_offsets[pair[1], [0, -1]])]
+        gain = profile.lag_profile(
+            streams, pair[0], pair[1], branching, decay, width, rest, np.sort(grid)
+        )
+        without = likelihood.sequence_totals(streams, rates).sum(axis=0)
+        return without[:, None] + gain[:, grid.argsort().argsort()]
+
+    def _prior_names(self) -> list[str]:
+        names = ["baseline", "branching", "decay"]
+        if self.graph is None:
+            names += ["edge", "inclusion"]
+        if self.lags != "none":
+            names += ["lag", *(["onset_share", "onset_width"] if self.onset == "smooth" else [])]
+        if self.baseline == "flexible":
+            names += ["level_sd", "activity_sd", "trend_roughness"]
+        return names
+
+
+def _standard_normal(*shape: int) -> Distribution:
+    return dist.Normal(double(0.0), double(1.0)).expand(shape).to_event(len(shape))
+
+
+def _spread(argument: str, value: ArrayLike, size: int) -> Floats:
+    """A number or an array, as ``size`` numbers that are not negative."""
+    try:
+        values = np.full(size, value, dtype=np.float64)
+    except (TypeError, ValueError):
+        values = np.full(1, np.nan)
+    if not (np.isfinite(values) & (values >= 0)).all():
+        raise ValueError(
+            f"{argument} must be one number or {size}, finite and not negative; got {value!r}."
+        )
+    return values
+
+
+def _arrays(values: Mapping[str, Tensor]) -> tuple[likelihood.Edges, Floats, Floats]:
+    return likelihood.from_matrices(
+        **{name: value.detach().numpy() for name, value in values.items()}
+    )

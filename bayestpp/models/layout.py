@@ -1,0 +1,90 @@
+"""From `Events` to the arrays of the compiled passes, and the defaults that follow the data."""
+
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayestpp.data import Events
+from bayestpp.numerics.compiled import Floats
+from bayestpp.numerics.streams import Streams, build_streams
+from bayestpp.numerics.trend import time_shares
+
+MAX_STEPS = 512
+FLAT = np.zeros(1)  # The knots of a constant baseline.
+
+# Events never change, so their last layout is kept for as long as they live.
+_LAYOUTS: weakref.WeakKeyDictionary[Events, Streams] = weakref.WeakKeyDictionary()
+
+
+def streams_of(events: Events, knots: Floats) -> Streams:
+    """Lay out ``events`` for a trend with these knots."""
+    streams = _LAYOUTS.get(events)
+    if streams is None or not np.array_equal(streams.knots, knots):
+        streams = _LAYOUTS[events] = build_streams(
+            events.time,
+            events.offsets,
+            events.scored,
+            events.intervals,
+            events.resolution,
+            events.phase,
+            knots,
+        )
+    return streams
+
+
+def default_max_lag(events: Events) -> float:
+    """Ten mean gaps between events of one type, at most a quarter of the mean window."""
+    gap = events.exposure * len(events.types) / max(len(events), 1)
+    lag = min(10 * gap, float(events.duration.mean()) / 4)
+    return max(lag, 4 * float(events.resolution.max())) or 1.0
+
+
+def even_knots(steps: int, end: float) -> Floats:
+    """The starts of equal steps over ``[0, end]``."""
+    return np.linspace(0, end, steps, endpoint=False)
+
+
+def place_knots(events: Events, knots: int | Sequence[float] | None) -> Floats:
+    """The starts of the trend's steps: half follow the events, and half are spread evenly."""
+    if knots is not None and not isinstance(knots, int):
+        return np.array(knots, dtype=np.float64)
+    end, times = float(events.duration.max()), events.time[events.scored]
+    if end == 0 or len(times) == 0:
+        return FLAT
+    sample = np.sort(times[:: 1 + len(times) // 8192])
+    share = (sample / end + (np.arange(len(sample)) + 0.5) / len(sample)) / 2
+    curve = np.r_[0, share, 1], np.r_[0, sample, end]
+    steps = knots or _count_steps(events, np.interp(np.arange(MAX_STEPS) / MAX_STEPS, *curve))
+    starts = np.interp(np.arange(steps) / steps, *curve)
+    tick = events.resolution.min()
+    if tick > 0:  # A step shorter than a tick could not be seen.
+        starts = np.floor(starts / tick + 0.499) * tick
+    return np.unique(starts[starts < end])
+
+
+def _count_steps(events: Events, finest: Floats) -> int:
+    """Enough steps for a smooth trend, and more while finer detail repeats between sequences.
+
+    Clusters of triggered events do not repeat, so they are not mistaken for detail.
+    """
+    types, sizes = len(events.types), np.diff(events.offsets)
+    steps = int(np.clip(np.sqrt(events.counts.mean()), 4, 32 if len(events.sequences) > 3 else 128))
+    half = np.repeat(
+        (2 * np.arange(types)[:, None] + np.arange(sizes.shape[1]) % 2).ravel(), sizes.ravel()
+    )
+    cell = (half * MAX_STEPS + np.searchsorted(finest[1:], events.time, side="right"))[
+        events.scored
+    ]
+    counts = np.bincount(cell, minlength=2 * types * MAX_STEPS).reshape(types, 2, MAX_STEPS)
+    time = time_shares(finest, events.duration)
+    while len(time) > steps / 2:
+        both, whole = counts[..., ::2] + counts[..., 1::2], time[::2] + time[1::2]
+        share = np.divide(time[::2], whole, out=np.zeros_like(whole), where=whole > 0)
+        # Where rates within a pair of steps differ, both halves of the data lean the same way.
+        lean = (counts[..., ::2] - share * both) / np.sqrt(both + 1)
+        agreement = lean[:, 0] * lean[:, 1]
+        if agreement.sum() > 4 * np.sqrt(np.square(agreement).sum()):
+            return min(2 * len(time), MAX_STEPS)
+        counts, time = both, whole
+    return steps

@@ -1,0 +1,110 @@
+"""Default priors that scale with the data, and the checks on a user's own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from bayestpp.data import Events
+from bayestpp.models.truncated import Truncated, as_array, bounds
+
+Distribution = Any  # Of Pyro or of torch, whose stubs declare too little.
+
+_BY_PAIR = ("edge", "branching", "decay", "lag", "lag_sd", "onset_share", "onset_width")
+_BY_TYPE = ("baseline", "level_sd", "activity_sd", "trend_roughness")
+PRIOR_NAMES = (*_BY_PAIR, *_BY_TYPE, "inclusion")
+_POSITIVE = ("branching", "decay", "baseline", "level_sd", "trend_roughness", "lag_sd")
+
+
+def double(value: object) -> Tensor:
+    """A float64 tensor of a number or an array."""
+    return torch.tensor(np.asarray(value, dtype=np.float64))
+
+
+def default_priors(events: Events, max_lag: float) -> dict[str, Distribution]:
+    """Priors that are the same statement in any unit of time."""
+    effects = events.counts + 1.0
+    causes = events.offsets[:, -1] - events.offsets[:, 0] + 1.0
+    one = double(1.0)
+    return {
+        "baseline": dist.Exponential(double((events.exposure or max_lag) / effects)),
+        "inclusion": dist.Beta(one, one + len(events.types) / 2),
+        # A frequent source can have only a few effects of a rare type each.
+        "branching": dist.LogNormal(
+            double(np.log(0.3 * np.minimum(2 * effects / causes[:, None], 1))), 0.9 * one
+        ),
+        "decay": dist.LogNormal(double(np.log(20 / max_lag)), 1.8 * one),
+        "lag": dist.Uniform(0 * one, max_lag * one),
+        "lag_sd": dist.HalfCauchy(max_lag / 20 * one),
+        "onset_share": dist.Beta(one / 2, 3 * one),
+        "level_sd": dist.HalfNormal(one),
+        "activity_sd": dist.HalfNormal(one),
+        "trend_roughness": dist.HalfCauchy(one),
+    }
+
+
+def check_priors(priors: Mapping[str, Distribution], in_use: list[str]) -> None:
+    """Refuse what can be refused without seeing the events."""
+    for name, law in priors.items():
+        if name not in in_use:
+            reason = (
+                "does not apply to this model" if name in PRIOR_NAMES else "is not a prior's name"
+            )
+            raise ValueError(f"priors: {name!r} {reason}. The valid names are {', '.join(in_use)}.")
+        if not isinstance(law, torch.distributions.Distribution):
+            raise ValueError(
+                f"priors[{name!r}] must be a Pyro distribution, such as dist.Gamma(2.0, 4.0) or "
+                f"dist.Delta(torch.tensor(1.0)) for a fixed value; got {law!r}."
+            )
+        if name == "edge" and not isinstance(scalar_law(law), torch.distributions.Bernoulli):
+            raise ValueError("priors['edge'] must be a Bernoulli distribution.")
+        if name != "edge" and getattr(law.support, "is_discrete", False):
+            raise ValueError(f"priors[{name!r}] must be a continuous distribution.")
+    for first, second in (("edge", "inclusion"), ("onset_width", "onset_share")):
+        if first in priors and second in priors:
+            raise ValueError(f"priors: give {first!r} or {second!r}, not both.")
+
+
+def scalar_law(law: Distribution) -> Distribution:
+    """``law`` with its independent elements as a batch, and without Pyro's wrappers."""
+    while isinstance(
+        law, torch.distributions.Independent | dist.torch_distribution.ExpandedDistribution
+    ):
+        law = law.base_dist
+    return law
+
+
+def prepare_prior(
+    name: str, law: Distribution, types: int, max_lag: float, typical: Tensor
+) -> Distribution:
+    """Cut a user's prior to its variable's range, and check its shape."""
+    law = scalar_law(law)
+    shape = (types,) * (2 if name in _BY_PAIR else 1 if name in _BY_TYPE else 0)
+    own = tuple(law.v.shape if isinstance(law, dist.Delta) else law.batch_shape)
+    fits = len(own) <= len(shape) and all(size in (1, types) for size in own)
+    if not fits or (law.event_shape and not isinstance(law, dist.Delta)):
+        raise ValueError(
+            f"priors[{name!r}] must be scalar or have shape {shape}; it has {law.shape()}."
+        )
+    if name == "edge":
+        return law
+    top = {"lag": max_lag, "onset_share": 1.0, "inclusion": 1.0}.get(name, np.inf)
+    out_of_range = ValueError(f"priors[{name!r}] must put its mass between 0 and {top:g}.")
+    if isinstance(law, dist.Delta):
+        value = as_array(law.v)
+        if not ((value > 0 if name in _POSITIVE else value >= 0) & (value <= top)).all():
+            raise out_of_range
+        return dist.Delta(law.v.double())
+    low, high = bounds(law)
+    if (low >= 0).all() and (high <= top).all():
+        return law
+    low, high = np.maximum(low, 0.0), np.minimum(high, top)
+    if not (low < high).all():
+        raise out_of_range
+    truncated = Truncated(law, low, high, float(typical.median()))
+    if not (truncated.log_mass > np.log(1e-6)).all():
+        raise out_of_range
+    return truncated

@@ -1,0 +1,181 @@
+"""What the sampler is given, what it carries from sweep to sweep, and its working memory."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayestpp.numerics import density_table
+from bayestpp.numerics.compiled import Floats, Ints, add_scaled, compiled, fill, inner, pasted
+from bayestpp.numerics.density_table import Tables
+from bayestpp.numerics.excitation import Scratch, make_scratch
+from bayestpp.numerics.streams import Streams, longest, of_type
+
+# An edge's variables, in the order in which a joint proposal draws them.
+LAG, ONSET, LAG_SD, DECAY, BRANCHING = range(5)
+EDGE_VARIABLES = 5
+BASELINE, LEVEL_SD, ACTIVITY_SD, ROUGHNESS, INCLUSION = range(5, 10)
+VARIABLES = 10
+
+BACKGROUND = -1  # Stands for the background where a source is expected.
+NOTHING = -2
+
+
+class Priors(NamedTuple):
+    """The model's priors, and the few settings that go with them."""
+
+    tables: Tables
+    row: Ints
+    """``[variable, source, target]`` rows of ``tables``. A type's variables use source 0."""
+    edge: Floats
+    """Each edge's prior probability; NaN where that is the learned inclusion rate."""
+    relative_onset: bool
+    """Whether ``ONSET`` is the width's share of twice the lag, or else the width itself."""
+    levels: bool
+    time_shares: Floats
+    """The weights under which the trend has mean 1."""
+    pseudo_events: Floats
+    """``[type, step]`` exponents of the trend in its prior."""
+    max_lag: float
+    lag_family: int
+
+
+class State(NamedTuple):
+    """One chain's position, with the parts of the rate that it implies."""
+
+    edge: NDArray[np.bool_]
+    values: Floats
+    """``[source, target, variable]``, indexed like `Priors.row`."""
+    log_trend: Floats
+    """``[type, step]``, up to a constant."""
+    activity: Floats
+    own_level: Floats
+    sequence_lag: Floats
+    """``[source, target, sequence]``. Memory is touched only for edges that have existed."""
+    trend: Floats
+    level: Floats
+    background: Floats
+    """Level times trend at each effect."""
+    exposure: Floats
+    """The integral of level times trend, by type."""
+    excitation: Floats
+    """``[source, effect]`` per unit of branching, current only for edges that exist."""
+    mass: Floats
+    """The integral of ``excitation``."""
+    older: Floats
+    newer: Floats
+    place: NDArray[np.int32]
+    """With the two above, ``[source, effect]`` brackets of the edges that are here to stay."""
+
+
+class Work(NamedTuple):
+    """Buffers whose contents do not outlive a move."""
+
+    scratch: Scratch
+    effects: Floats
+    sequences: Floats
+    steps: Floats
+    values: Floats
+
+
+def make_state(streams: Streams, sequence_lags: bool) -> State:
+    """Allocate a state with no edges, a flat trend and equal levels."""
+    types, sequences = streams.phase.shape
+    steps, effects = len(streams.knots), len(streams.effect_time)
+    return State(
+        edge=np.zeros((types, types), np.bool_),
+        values=np.zeros((types, types, VARIABLES)),
+        log_trend=np.zeros((types, steps)),
+        activity=np.zeros(sequences),
+        own_level=np.ones((types, sequences)),
+        sequence_lag=np.zeros((types, types, sequences if sequence_lags else 0)),
+        trend=np.ones((types, steps)),
+        level=np.ones((types, sequences)),
+        background=np.ones(effects),
+        exposure=np.zeros(types),
+        excitation=np.zeros((types, effects)),
+        mass=np.zeros((types, types)),
+        older=np.zeros((types, effects)),
+        newer=np.zeros((types, effects)),
+        place=np.zeros((types, effects), np.int32),
+    )
+
+
+def make_work(streams: Streams) -> Work:
+    """Allocate one chain's buffers."""
+    return Work(
+        scratch=make_scratch(streams),
+        effects=np.empty((4, longest(streams.effect_offsets))),
+        sequences=np.empty((4, streams.phase.shape[1])),
+        steps=np.empty((10, len(streams.knots))),
+        values=np.empty((4, EDGE_VARIABLES)),
+    )
+
+
+@inner
+def log_prior(priors: Priors, variable: int, source: int, target: int, value: float) -> float:
+    """One variable's log prior density."""
+    return density_table.log_density(priors.tables, priors.row[variable, source, target], value)
+
+
+@inner
+def is_fixed(priors: Priors, variable: int, source: int, target: int) -> bool:
+    """Whether a variable's prior is a constant."""
+    return density_table.is_constant(priors.tables, priors.row[variable, source, target])
+
+
+@inner
+def prior_quantile(priors: Priors, variable: int, source: int, target: int, share: float) -> float:
+    """A quantile of one variable's prior."""
+    return density_table.quantile(priors.tables, priors.row[variable, source, target], share)
+
+
+@inner
+def edge_log_prior(priors: Priors, source: int, target: int, values: Floats) -> float:
+    """The log prior density of all of an edge's variables."""
+    result = 0.0
+    for variable in range(EDGE_VARIABLES):
+        result += log_prior(priors, variable, source, target, values[variable])
+    return result
+
+
+@inner
+def onset_width(priors: Priors, values: Floats) -> float:
+    """The width that an edge's values ask for, before it is capped at twice the lag."""
+    return 2 * values[LAG] * values[ONSET] if priors.relative_onset else values[ONSET]
+
+
+@pasted
+def rate_part(streams: Streams, state: State, source: int, target: int) -> Floats:
+    """An edge's excitation at its target's effects, or the `BACKGROUND` there."""
+    values = state.background if source < 0 else state.excitation[source]
+    return of_type(values, streams.effect_offsets, target)
+
+
+@compiled
+def sum_edges(
+    streams: Streams, state: State, target: int, skip: int, skip_too: int, out: Floats
+) -> None:
+    """Write the rate at a target's effects that is due to its edges, leaving out two sources.
+
+    Summing afresh costs little, and unlike subtracting it loses no digits.
+    """
+    fill(out[: len(rate_part(streams, state, BACKGROUND, target))], 0.0)
+    for source in range(len(state.edge)):
+        if state.edge[source, target] and source != skip and source != skip_too:
+            branching = state.values[source, target, BRANCHING]
+            add_scaled(out, branching, rate_part(streams, state, source, target))
+
+
+def rate_without(streams: Streams, state: State, source: int, target: int) -> Floats:
+    """The whole rate at a target's effects, less one edge."""
+    rows = slice(*streams.effect_offsets[target, [0, -1]])
+    rate = np.empty(rows.stop - rows.start)
+    sum_edges(streams, state, target, source, NOTHING, rate)
+    return rate + state.values[0, target, BASELINE] * state.background[rows]
+
+
+def free_variables(priors: Priors) -> np.ndarray:
+    """``[variable, source, target]``: whether the prior is more than a constant."""
+    frame = priors.tables.frame
+    return (frame[:, density_table.LOW] < frame[:, density_table.HIGH])[priors.row]

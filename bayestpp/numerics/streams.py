@@ -1,0 +1,176 @@
+"""Events laid out for the compiled passes."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayestpp.numerics.compiled import (
+    Floats,
+    Ints,
+    at,
+    find,
+    inlined,
+    inner,
+    pasted,
+    signed,
+    trailing_zeros,
+)
+
+LOOKAHEAD = 4  # A search reads this many causes at once, so their times are padded by as many.
+BUCKETS_PER_CAUSE = 2
+
+
+class Streams(NamedTuple):
+    """Each type's events as causes (all of them) and as effects (the scored ones).
+
+    Events of one type at one time are merged, and counted by a weight. Every ``*_offsets`` array
+    is ``[type, sequence + 1]`` and bounds that type's rows in each sequence.
+    """
+
+    cause_time: Floats
+    cause_weight: Floats
+    cause_count: Floats
+    """The weight of all earlier rows; one longer than ``cause_weight``."""
+    cause_gap: Floats
+    """Time since the previous cause of the same type and sequence, or -1 for the first."""
+    cause_offsets: Ints
+    bucket_start: NDArray[np.int32]
+    """The first cause in or after each of the equal buckets that divide a run of causes."""
+    bucket_scale: Floats
+    """``[type, sequence]``: buckets per unit of time, counted from the run's first cause."""
+    effect_time: Floats
+    effect_weight: Floats
+    effect_offsets: Ints
+    effect_sequence: NDArray[np.uint32]
+    effect_steps: NDArray[np.int32]
+    """``[effect, 2]``: the first and last step of the trend that the effect's tick touches."""
+    bound_time: Floats
+    """The ends of the observed intervals: low, high, low, high, ..."""
+    bound_step: Ints
+    bound_offsets: Ints
+    tick: Floats
+    phase: Floats
+    """``[type, sequence]``: where the type's tick boundaries lie."""
+    knots: Floats
+    """Where each step of the trend begins; the first is 0."""
+
+
+def _merge_ties(time: Floats, offsets: Ints) -> tuple[Floats, Floats, Floats, Ints]:
+    gap = np.diff(time, prepend=0.0)
+    gap[offsets[offsets < len(time)]] = -1.0
+    rows = np.flatnonzero(gap)
+    weight = np.diff(rows, append=len(time)).astype(np.float64)
+    return time[rows], weight, gap[rows], np.searchsorted(rows, offsets)
+
+
+def _index_buckets(time: Floats, offsets: Ints) -> tuple[NDArray[np.int32], Floats]:
+    """Index padded ``time``, so that a search lands within a few causes of its answer."""
+    first, sizes = offsets[:, :-1].ravel(), np.diff(offsets).ravel()
+    several = sizes > 1
+    scale = np.zeros(len(sizes))
+    span = time[(first + sizes - 1)[several]] - time[first[several]]
+    scale[several] = (BUCKETS_PER_CAUSE * sizes[several] - 0.5) / span
+    position = (time[:-LOOKAHEAD] - np.repeat(time[first], sizes)) * np.repeat(scale, sizes)
+    bucket = np.repeat(BUCKETS_PER_CAUSE * first, sizes) + position.astype(np.int64)
+    filled = np.bincount(bucket + 1, minlength=BUCKETS_PER_CAUSE * len(bucket) + 1)
+    return np.cumsum(filled, dtype=np.int32), scale.reshape(len(offsets), -1)
+
+
+def build_streams(
+    time: Floats,
+    offsets: Ints,
+    scored: NDArray[np.bool_],
+    intervals: tuple[Floats, Floats, Ints],
+    tick: Floats,
+    phase: Floats,
+    knots: Floats,
+) -> Streams:
+    """Lay out events that are sorted by type, sequence and time."""
+
+    def step_at(times: Floats) -> Ints:
+        return np.searchsorted(knots[1:], times, side="right")
+
+    cause_time, cause_weight, cause_gap, cause_offsets = _merge_ties(time, offsets)
+    cause_time = np.concatenate([cause_time, np.full(LOOKAHEAD, np.inf)])
+    bucket_start, bucket_scale = _index_buckets(cause_time, cause_offsets)
+    scored_before = np.concatenate([[0], np.cumsum(scored)])
+    effect_time, effect_weight, _, effect_offsets = _merge_ties(
+        time[scored], scored_before[offsets]
+    )
+    effect_tick = np.repeat(tick, effect_offsets[:, -1] - effect_offsets[:, 0])
+    # The margin keeps rounding from spreading a tick over a step that it only touches.
+    steps = [step_at(effect_time + effect_tick * share) for share in (1e-9, 1 - 1e-9)]
+    sequences = np.arange(offsets.shape[1] - 1, dtype=np.uint32)
+    low, high, interval_offsets = intervals
+    bound_time = np.column_stack([low, high]).ravel()
+    return Streams(
+        cause_time=cause_time,
+        cause_weight=cause_weight,
+        cause_count=np.concatenate([[0.0], np.cumsum(cause_weight)]),
+        cause_gap=cause_gap,
+        cause_offsets=cause_offsets,
+        bucket_start=bucket_start,
+        bucket_scale=bucket_scale,
+        effect_time=effect_time,
+        effect_weight=effect_weight,
+        effect_offsets=effect_offsets,
+        effect_sequence=np.repeat(np.tile(sequences, len(tick)), np.diff(effect_offsets).ravel()),
+        effect_steps=np.column_stack(steps).astype(np.int32),
+        bound_time=bound_time,
+        bound_step=step_at(bound_time),
+        bound_offsets=np.ascontiguousarray(2 * interval_offsets),
+        # Fresh arrays: a read-only or strided one would be compiled for separately.
+        tick=np.array(tick, dtype=np.float64),
+        phase=np.array(phase, dtype=np.float64, order="C"),
+        knots=np.array(knots, dtype=np.float64),
+    )
+
+
+def longest(offsets: Ints) -> int:
+    """The most rows that any one type has."""
+    return int((offsets[:, -1] - offsets[:, 0]).max())
+
+
+@pasted
+def of_type(values: np.ndarray, offsets: Ints, type_index: int) -> np.ndarray:
+    """The rows of ``values`` that belong to one type."""
+    return values[offsets[type_index, 0] : offsets[type_index, -1]]
+
+
+@inlined
+def search_start(streams: Streams, source: int, sequence: int, time: float) -> int:
+    """A cause of one sequence that lies at most a bucket before `first_from`'s answer."""
+    row, column = np.uint64(source), np.uint64(sequence)
+    start, stop = (
+        streams.cause_offsets[row, column],
+        streams.cause_offsets[row, column + np.uint64(1)],
+    )
+    position = (time - at(streams.cause_time, start)) * streams.bucket_scale[row, column]
+    bucket = int(position if position < 1e15 else 1e15)  # Also catches the padding's NaN.
+    bucket = BUCKETS_PER_CAUSE * start + min(max(bucket, 0), BUCKETS_PER_CAUSE * (stop - start))
+    return signed(streams.bucket_start[np.uint64(bucket)])
+
+
+@inner
+def _search_crowd(times: Floats, j: int, stop: int, time: float) -> int:
+    """Finish a search in a crowded bucket, in a time logarithmic in the crowd's size."""
+    stride = LOOKAHEAD
+    while j + stride < stop and at(times, j + stride) < time:
+        j += stride
+        stride *= 2
+    stop = min(j + stride, stop)
+    return j + find(times[j - 1 : stop], time)
+
+
+@inlined
+def first_from(times: Floats, j: int, stop: int, time: float) -> int:
+    """The first of the causes ``j:stop`` that is not before ``time``, or ``stop``."""
+    # Testing a few at once is faster than a branch that cannot be predicted.
+    later = 1 << LOOKAHEAD
+    for ahead in range(LOOKAHEAD):
+        later |= signed(at(times, j + ahead) >= time) << ahead
+    passed = min(trailing_zeros(later), stop - j)
+    if passed == LOOKAHEAD:
+        return _search_crowd(times, j + LOOKAHEAD, stop, time)
+    return j + passed
