@@ -1,0 +1,5 @@
+"""``python -m bayestpp``."""
+
+from bayestpp.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,87 @@
+"""From a model and events, through an engine, to a `Fit`."""
+
+import inspect
+import sys
+import warnings
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from bayestpp.data import Events
+from bayestpp.exceptions import ConvergenceWarning, LagRangeWarning
+from bayestpp.inference.diagnostics import MAX_RHAT, MIN_ESS
+from bayestpp.inference.draws import Draws
+from bayestpp.inference.mcmc import run_mcmc
+from bayestpp.inference.nuts import run_nuts
+from bayestpp.inference.point import run_map
+from bayestpp.models.delayed_hawkes import DelayedHawkes
+from bayestpp.results.fit import Fit
+from bayestpp.results.lag_range import lags_out_of_range
+
+ENGINES: dict[str, Callable[..., Draws]] = {"mcmc": run_mcmc, "map": run_map, "nuts": run_nuts}
+MAX_TYPES = 300
+_LEAST = {"chains": 1, "draws": 1, "threads": 1, "steps": 1, "warmup": 0}
+
+
+def fit(
+    model: DelayedHawkes,
+    events: Events,
+    method: str,
+    *,
+    seed: int | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Fit:
+    """See `DelayedHawkes.fit`."""
+    _check_options(method, options)
+    resolved = model.resolve(events)
+    if len(events.types) > MAX_TYPES:
+        raise ValueError(
+            f"There are {len(events.types):,} types, and a fit takes at most {MAX_TYPES}. Check "
+            "that "
+            "the type column is the right one, and merge or drop the rare types."
+        )
+    # Outside a trace, whose errors come with a table of shapes.
+    resolved.candidates(events.types)
+    resolved.priors_for(events)
+    if progress and model.max_lag is None and model.lags != "none":
+        print(
+            f"max_lag={resolved.max_lag:.4g} {events.unit or ''}".strip()
+            + ", from the data's time scale.",
+            file=sys.stderr,
+        )
+    draws = ENGINES[method](resolved, events, np.random.SeedSequence(seed), progress, **options)
+    result = Fit(resolved, events, method, draws)
+    if draws.convergence and not draws.convergence.converged:
+        warnings.warn(
+            f"The chains have not converged: {draws.convergence}. R-hat should be at most "
+            f"{MAX_RHAT} "
+            f"and ESS at least {MIN_ESS}. Raise draws= and warmup=, or rule out edges with "
+            "forbid=.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    for message in lags_out_of_range(resolved, events, draws):
+        warnings.warn(message, LagRangeWarning, stacklevel=3)
+    return result
+
+
+def _check_options(method: str, options: dict[str, Any]) -> None:
+    if method not in ENGINES:
+        raise ValueError(f"method must be one of {', '.join(map(repr, ENGINES))}; got {method!r}.")
+    parameters = inspect.signature(ENGINES[method]).parameters
+    valid = [name for name, item in parameters.items() if item.kind is item.KEYWORD_ONLY]
+    for name, value in list(options.items()):
+        if name not in valid:
+            raise ValueError(
+                f"method={method!r} has no option {name!r}. It takes seed, progress, "
+                f"{', '.join(valid)}."
+            )
+        if value is None:
+            del options[name]
+        elif name in _LEAST and not (isinstance(value, Integral) and int(value) >= _LEAST[name]):
+            raise ValueError(
+                f"{name} must be a whole number, at least {_LEAST[name]}; got {value!r}."
+            )

@@ -1,0 +1,156 @@
+"""Run several chains of the exact sampler on threads, until they have converged."""
+
+import math
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from pyro import poutine
+from tqdm.auto import tqdm
+
+from bayestpp.data import Events
+from bayestpp.inference import sites
+from bayestpp.inference.chain import Chain
+from bayestpp.inference.diagnostics import MIN_ESS, check_convergence
+from bayestpp.inference.draws import Arrays, Draws, complete, stack
+from bayestpp.inference.warmup import stages, tune
+from bayestpp.models.delayed_hawkes import DelayedHawkes
+from bayestpp.models.layout import streams_of
+from bayestpp.numerics.twins import find_twins
+
+FIRST_DRAWS, MOST_DRAWS = 250, 4000
+_COSTLY = (
+    30_000  # Events, from which on warm-up is shorter, and hopeless chains are not lengthened.
+)
+_SEQUENCE_DRAWS = 100  # Per chain, at least half of which are kept.
+_SEQUENCE_VALUES = 10_000_000  # Per chain, which lowers the number of draws for large data.
+
+
+class Recorder:
+    """A chain with its draws. Each sequence's own variables are thinned as the draws grow."""
+
+    def __init__(self, chain: Chain, trace: poutine.Trace) -> None:
+        found = sites.sample_sites(trace)
+        self.chain, self.names = chain, list(found)
+        self.latent = [name for name, site in found.items() if not site["is_observed"]]
+        self.draws: list[Arrays] = []
+        self.stats: list[Arrays] = []
+        self.by_sequence: list[Arrays] = []
+        self.stride = 1
+        self._room = (
+            int(np.clip(_SEQUENCE_VALUES // chain.state.level.size, 4, _SEQUENCE_DRAWS)) // 2 * 2
+        )
+
+    def record(self) -> None:
+        """Keep the chain's current position."""
+        state, priors = self.chain.state, self.chain.priors
+        if len(self.draws) % self.stride == 0:
+            if len(self.by_sequence) == self._room:
+                self.by_sequence, self.stride = self.by_sequence[::2], 2 * self.stride
+            self.by_sequence.append(
+                {"level": state.level.T.astype(np.float32)} if priors.levels else {}
+            )
+        self.draws.append(sites.posterior_values(state, priors, self.names))
+        self.stats.append({"edges": state.edge.sum()})
+
+
+def start_chains(
+    model: DelayedHawkes, events: Events, seed: np.random.SeedSequence, chains: int
+) -> list[Recorder]:
+    """Read the model's priors once, and start chains from dispersed points."""
+    with torch.random.fork_rng(devices=[]):
+        trace = poutine.trace(model).get_trace(events)
+    streams = streams_of(events, sites.process_of(trace).knots)
+    priors, twins = sites.read_priors(trace), find_twins(streams, 0.5)
+    return [
+        Recorder(Chain(streams, priors, twins, np.random.default_rng(own)), trace)
+        for own in seed.spawn(chains)
+    ]
+
+
+def advance(
+    recorders: list[Recorder], sweeps: int, threads: int, tick: Callable[[], object]
+) -> None:
+    """Run each chain up to a number of sweeps, and record those after its warm-up."""
+    stop = threading.Event()
+
+    def run(recorder: Recorder) -> None:
+        while recorder.chain.sweeps < sweeps and not stop.is_set():
+            recorder.chain.step()
+            if not recorder.chain.adapting:
+                recorder.record()
+            tick()
+
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            list(pool.map(run, recorders))
+        finally:  # Lets an interrupt or an error end the other chains at once.
+            stop.set()
+
+
+def warm_up(
+    recorders: list[Recorder], warmup: int, threads: int, tick: Callable[[], object]
+) -> None:
+    """Run and tune the chains in stages, then freeze their tuning."""
+    chains = [recorder.chain for recorder in recorders]
+    for end, since in stages(warmup).items():
+        if end > since:
+            advance(recorders, end, threads, tick)
+            tune(chains, since)
+    for chain in chains:
+        chain.adapting = False
+
+
+def run_mcmc(
+    model: DelayedHawkes,
+    events: Events,
+    seed: np.random.SeedSequence,
+    progress: bool,
+    *,
+    chains: int = 4,
+    warmup: int | None = None,
+    draws: int | None = None,
+    threads: int | None = None,
+) -> Draws:
+    """Sample the posterior. Without ``draws``, chains are lengthened until they converge."""
+    recorders = start_chains(model, events, seed, chains)
+    threads = threads or min(chains, os.cpu_count() or 1)
+    costly = len(events) > _COSTLY
+    warmup = (120 if costly else 250) if warmup is None else warmup
+    length = draws or FIRST_DRAWS
+    with tqdm(
+        total=chains * (warmup + length), desc="Sampling", unit="sweep", disable=not progress
+    ) as bar:
+        warm_up(recorders, warmup, threads, bar.update)
+        retune_at = length
+        while True:
+            advance(recorders, warmup + length, threads, bar.update)
+            posterior = complete(stack([recorder.draws for recorder in recorders]))
+            convergence = check_convergence(posterior, events.types)
+            # The margin allows for the small differences between estimators of the ESS.
+            done = convergence.converged and convergence.ess > 1.1 * MIN_ESS
+            hopeless = (
+                costly
+                and length >= 2 * FIRST_DRAWS
+                and convergence.ess * MOST_DRAWS / length < MIN_ESS / 4
+            )
+            if draws or done or hopeless or length == MOST_DRAWS:
+                break
+            if length >= retune_at and convergence.ess < 0.2 * chains * length:
+                shortfall = np.clip(
+                    0.3 * chains * length / np.maximum(convergence.edge_ess, 1.0), 1.0, 3.0
+                )
+                tune([recorder.chain for recorder in recorders], warmup, shortfall)
+                retune_at = 2 * length
+            length = min(math.ceil(1.2 * length / 50) * 50, MOST_DRAWS)
+            bar.total = chains * (warmup + length)
+    return Draws(
+        posterior=posterior,
+        by_sequence=stack([recorder.by_sequence for recorder in recorders]),
+        kept=np.arange(0, length, recorders[0].stride),
+        sample_stats=stack([recorder.stats for recorder in recorders]),
+        convergence=convergence,
+    )

@@ -1,0 +1,117 @@
+"""A quick point estimate: the posterior's mode on its likeliest graph."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import optimize
+
+from bayestpp.data import Events
+from bayestpp.inference import mcmc, sites
+from bayestpp.inference.draws import Arrays, Draws, complete, stack
+from bayestpp.inference.potential import Potential, free_entries
+from bayestpp.models.delayed_hawkes import DelayedHawkes
+from bayestpp.models.process import has_jumps
+from bayestpp.numerics.density_table import HIGH, LOG_DENSITY, LOW, look_up
+from bayestpp.numerics.profile import lag_profile
+from bayestpp.numerics.sampler.state import BRANCHING, DECAY, LAG, onset_width, rate_without
+
+_SWEEPS = 40
+_OPTIMISED = ("baseline", "branching", "decay", "lag", "onset_share", "onset_width")
+
+
+def run_map(
+    model: DelayedHawkes,
+    events: Events,
+    seed: np.random.SeedSequence,
+    progress: bool,
+    *,
+    steps: int = 100,
+) -> Draws:
+    """Find the graph with a short chain, then climb to the mode of the baselines and edges.
+
+    The trend and the levels stay at the chain's means: their joint mode is a degenerate one, with
+    every spread at zero.
+    """
+    (recorder,) = mcmc.start_chains(model, events, seed, chains=1)
+    chain, visited = recorder.chain, []
+    for _ in range(_SWEEPS):
+        chain.step()
+        visited.append((chain.state.edge.copy(), sites.site_values(chain.state, recorder.latent)))
+    edges, draws = zip(*visited[_SWEEPS // 2 :], strict=True)
+    edge = np.mean(edges, axis=0) > 0.5
+    values = {
+        name: _typical(name, np.array([draw[name] for draw in draws]), np.array(edges))
+        for name in draws[0]
+    }
+    if "edge" in values:
+        values["edge"] = edge.astype(np.float64)
+    free = {name: mask for name, mask in free_entries(values, edge).items() if name in _OPTIMISED}
+    if "lag" in free:
+        _profile_sharp_lags(recorder, values["lag"], free["lag"])
+    potential = Potential(model, events, values, free, draws)
+    found = potential.values(_climb(potential, steps))
+    posterior: Arrays = {
+        name: found[name]
+        for name in sites.posterior_values(chain.state, chain.priors, recorder.names)
+    }
+    levels = {"level": found["level"].astype(np.float32)} if "level" in found else {}
+    return Draws(complete(stack([[posterior]])), stack([[levels]]))
+
+
+def _typical(name: str, draws: np.ndarray, exists: np.ndarray) -> np.ndarray:
+    if sites.is_by_pair(name):  # The last value that the edge had while it existed.
+        last = len(draws) - 1 - exists[::-1].argmax(axis=0)
+        return np.take_along_axis(draws, last[None], axis=0)[0]
+    return np.asarray(draws.mean(axis=0))
+
+
+def _profile_sharp_lags(recorder: mcmc.Recorder, lags: np.ndarray, free: np.ndarray) -> None:
+    """Move each lag whose likelihood has jumps to the peak of its profile, and hold it there."""
+    streams, priors, state = recorder.chain.streams, recorder.chain.priors, recorder.chain.state
+    for source, target in np.argwhere(free):
+        values = state.values[source, target]
+        if not has_jumps(streams.tick, source, target, onset_width(priors, values)):
+            continue
+        free[source, target], row = False, priors.row[LAG, source, target]
+        low, high = priors.tables.frame[row, [LOW, HIGH]]
+        rest = rate_without(streams, state, source, target)
+        for reach in np.array([0.2, 0.01]) / values[DECAY] if state.edge[source, target] else ():
+            grid = np.linspace(
+                max(lags[source, target] - reach, low), min(lags[source, target] + reach, high), 258
+            )[1:-1]
+            gain = lag_profile(
+                streams,
+                source,
+                target,
+                values[BRANCHING],
+                values[DECAY],
+                0.0,
+                rest,
+                grid,
+                by_sequence=False,
+            )
+            lags[source, target] = grid[
+                (gain[0] + look_up(priors.tables, LOG_DENSITY, row, grid)).argmax()
+            ]
+
+
+def _climb(potential: Potential, steps: int) -> torch.Tensor:
+    """L-BFGS within a box, which keeps a mode at zero from being chased for ever."""
+    start = potential.start.numpy()
+    if not len(start):
+        return potential.start
+
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        position = torch.tensor(point, requires_grad=True)
+        # The density of an onset's width is unbounded at zero, but that of its log is not.
+        value = -potential.log_density(position, jacobian_of=("onset_share", "onset_width"))
+        return value.item(), torch.autograd.grad(value, position)[0].numpy()
+
+    bounds: Any = np.column_stack([start - 15, start + 15])
+    options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-11, "gtol": 1e-3}
+    return torch.from_numpy(
+        optimize.minimize(
+            loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        ).x
+    )

@@ -1,0 +1,164 @@
+"""Read the sampler's priors from a trace of the model, and translate its state to site values."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from pyro.poutine import Trace
+from pyro.poutine.util import site_is_subsample
+
+from bayestpp.models.layout import streams_of
+from bayestpp.models.priors import scalar_law
+from bayestpp.models.process import HawkesProcess
+from bayestpp.models.truncated import Truncated, as_array, bounds, tabulate
+from bayestpp.numerics import density_table
+from bayestpp.numerics.compiled import Floats, Ints
+from bayestpp.numerics.density_table import HIGH, Tables
+from bayestpp.numerics.sampler import state as slots
+from bayestpp.numerics.sampler.state import Priors, State
+from bayestpp.numerics.trend import pseudo_events, time_shares
+
+Site = Mapping[str, Any]
+
+# Each tabulated site's variable, and its number of dimensions.
+VARIABLES = {
+    "lag": (slots.LAG, 2),
+    "onset_share": (slots.ONSET, 2),
+    "onset_width": (slots.ONSET, 2),
+    "decay": (slots.DECAY, 2),
+    "branching": (slots.BRANCHING, 2),
+    "baseline": (slots.BASELINE, 1),
+    "level_sd": (slots.LEVEL_SD, 1),
+    "activity_sd": (slots.ACTIVITY_SD, 1),
+    "trend_roughness": (slots.ROUGHNESS, 1),
+    "inclusion": (slots.INCLUSION, 0),
+}
+# Sites whose priors are built into the moves.
+STRUCTURAL = ("trend_steps", "activity", "own_level")
+KNOWN = (*VARIABLES, *STRUCTURAL, "edge", "trend", "trend_floor", "level", "events")
+
+
+def is_by_pair(name: str) -> bool:
+    """Whether a site or a posterior variable is a ``[source, target]`` matrix of edge values."""
+    return name in VARIABLES and VARIABLES[name][1] == 2
+
+
+def sample_sites(trace: Trace) -> dict[str, Site]:
+    """A trace's sample sites, without its plates."""
+    return {
+        name: site
+        for name, site in trace.nodes.items()
+        if site["type"] == "sample" and not site_is_subsample(site)
+    }
+
+
+def process_of(trace: Trace) -> HawkesProcess:
+    """The point process that the model observes."""
+    site = sample_sites(trace).get("events", {})
+    process = site.get("fn")
+    if not isinstance(process, HawkesProcess) or not torch.equal(site["value"], process.observed):
+        raise ValueError(
+            "The model must call a DelayedHawkes on the events, and leave its 'events' site as "
+            "it is."
+        )
+    return process
+
+
+def _is_derived(site: Site) -> bool:
+    """Whether a site still has the value that the program computed for it."""
+    law = site["fn"]
+    while not isinstance(law, dist.Delta) and hasattr(law, "base_dist"):
+        law = law.base_dist
+    return isinstance(law, dist.Delta) and bool((law.v == site["value"]).all())
+
+
+def _tabulate_site(site: Site, typical: float) -> tuple[Tables, Ints]:
+    """A site's tables, and the row of each of its elements."""
+    if site["is_observed"]:
+        values = as_array(site["value"])
+        unique, rows = np.unique(values, return_inverse=True)
+        return density_table.constants(unique), rows.reshape(values.shape)
+    law = scalar_law(site["fn"])
+    low, high = bounds(law)
+    law = law.base if isinstance(law, Truncated) else law
+    rows = np.arange(law.batch_shape.numel()).reshape(law.batch_shape)
+    return tabulate(law, low, high, typical), rows
+
+
+def read_priors(trace: Trace) -> Priors:
+    """Tabulate the priors of a trace's known sites. An observed site becomes a constant."""
+    sites, process = sample_sites(trace), process_of(trace)
+    events, types = process.events, len(process.events.types)
+    relative = "onset_share" in sites
+    for name in (*STRUCTURAL, "trend", "level", *["onset_width"] * relative):
+        site = sites.get(name)
+        if site and site["is_observed"] and not _is_derived(site):
+            raise ValueError(
+                f"The sampler cannot hold {name!r} fixed. Condition on a variable that takes a "
+                "prior."
+            )
+    time = events.exposure * types / max(len(events), 1) or 1.0
+    typical = {"lag": time, "onset_width": time, "decay": 1 / time, "baseline": 1 / time}
+    parts, row = (
+        [density_table.constants(np.zeros(1))],
+        np.zeros((slots.VARIABLES, types, types), np.int64),
+    )
+    for name, (variable, _) in VARIABLES.items():
+        if name in sites and not (relative and name == "onset_width"):
+            tables, rows = _tabulate_site(sites[name], typical.get(name, 0.5))
+            row[variable] = sum(len(part.frame) for part in parts) + rows
+            parts.append(tables)
+    tables = Tables(*map(np.concatenate, zip(*parts, strict=True)))
+    edge = np.zeros((types, types))
+    pair = process.source, process.target
+    if sites["edge"]["is_observed"]:
+        edge[pair] = as_array(sites["edge"]["value"])[pair]
+    else:
+        edge[pair] = (
+            np.nan
+            if "inclusion" in sites
+            else as_array(scalar_law(sites["edge"]["fn"]).probs)[pair]
+        )
+    return Priors(
+        tables=tables,
+        row=row,
+        edge=edge,
+        relative_onset=relative,
+        levels="own_level" in sites,
+        time_shares=time_shares(process.knots, events.duration),
+        pseudo_events=pseudo_events(streams_of(events, process.knots)),
+        max_lag=float(tables.frame[row[slots.LAG], HIGH].max()),
+        lag_family=0,
+    )
+
+
+def site_values(state: State, names: list[str]) -> dict[str, Floats]:
+    """The values of the named latent sites."""
+    values = {}
+    for name in names:
+        if name in VARIABLES:
+            variable, dims = VARIABLES[name]
+            values[name] = np.array(state.values[(0,) * (2 - dims)][..., variable])
+        elif name == "trend_steps":
+            step_size = state.values[0, :, slots.ROUGHNESS, None] / math.sqrt(state.trend.shape[1])
+            values[name] = np.diff(state.log_trend) / step_size
+        else:
+            values[name] = np.array(
+                getattr(state, name).T if name == "own_level" else getattr(state, name),
+                dtype=np.float64,
+            )
+    return values
+
+
+def posterior_values(state: State, priors: Priors, names: list[str]) -> dict[str, np.ndarray]:
+    """One draw of the population's variables, for a model with the named sites."""
+    draw: dict[str, np.ndarray] = site_values(state, [name for name in VARIABLES if name in names])
+    draw["edge"] = state.edge.astype(np.int8)
+    if "onset_share" in draw:
+        draw["onset_width"] = 2 * draw["lag"] * draw.pop("onset_share")
+    if "trend" in names:
+        draw["trend"] = state.trend.copy()
+    return draw

@@ -1,0 +1,64 @@
+"""Tune chains from their pooled draws. Pooling gives each the proposals of a longer warm-up."""
+
+import numpy as np
+
+from bayestpp.inference import tuning
+from bayestpp.inference.births import BirthPlanner
+from bayestpp.inference.chain import Chain
+from bayestpp.numerics.compiled import Floats
+from bayestpp.numerics.sampler.proposals import FITTED, PROFILED, Tuning
+from bayestpp.numerics.sampler.state import LAG, free_variables
+
+_FEWEST_DRAWS = 25
+_LARGE = 8000  # Effects of one type, from which on a pass is worth saving.
+
+
+def stages(warmup: int) -> dict[int, int]:
+    """For each sweep after which chains are tuned, the first sweep that it learns from."""
+    return {
+        round(end * warmup): int(start * warmup)
+        for start, end in ((0.15, 0.3), (0.25, 0.6), (0.35, 1.0))
+    }
+
+
+def tune(chains: list[Chain], since: int, shortfall: Floats | float = 1.0) -> None:
+    """Refit the chains' proposals to their draws from sweep ``since`` on.
+
+    ``shortfall`` is the factor by which each ``[source, target]`` edge should mix faster.
+    """
+    first = chains[0]
+    streams, priors, types = first.streams, first.priors, len(first.priors.edge)
+    history = [entry for chain in chains for entry in chain.history[since:]]
+    pairs, values, baselines = map(np.concatenate, zip(*history, strict=True))
+    counts = np.bincount(pairs, minlength=types * types).reshape(types, types)
+    seen, free = counts / len(history), free_variables(priors)
+    fit = tuning.make_tuning(types)
+    share, effort = _weigh(sum(chain.tuning.tally for chain in chains), first.tuning)  # type: ignore[arg-type]
+    for source, target in np.argwhere(counts >= _FEWEST_DRAWS):
+        pair, rows = (source, target), pairs == source * types + target
+        tuning.fit_edge(fit, free, pair, values[rows], baselines[rows])
+        if fit.fitted[pair] and free[LAG, *pair] and share[pair] > 0.1 and seen[pair] > 0.5:
+            tuning.profile_edge(fit, streams, priors, first.state, pair, values[rows])
+    fit.profile_share[:] *= share
+    large = streams.effect_offsets[:, -1] - streams.effect_offsets[:, 0] > _LARGE
+    fit.effort[:] = np.where(fit.fitted, np.maximum(effort, np.where(large, 1.2, 2.5)), 2.0)
+    fit.visits[:] = np.clip(
+        first.tuning.visits * shortfall, np.where((abs(seen - 0.5) < 0.45) & ~large, 3, 1), 12
+    )
+    planner = BirthPlanner(streams, priors)
+    planner.rescan(first.state, priors.edge != 0)
+    planner.schedule(first.state, seen)
+    log_step = np.mean([chain.tuning.log_step for chain in chains], axis=0)
+    for chain in chains:
+        chain.tuning = fit._replace(log_step=log_step.copy(), tally=fit.tally.copy())
+        chain.births = planner.births
+
+
+def _weigh(tally: Floats, old: Tuning) -> tuple[Floats, Floats]:
+    """Favour the joint proposal that was accepted more, and work harder where both did badly."""
+    fitted, profiled = (
+        (tally[:, :, kind, 1] + 1) / (tally[:, :, kind, 0] + 3) for kind in (FITTED, PROFILED)
+    )
+    profiled = np.where(old.fitted & (old.profile_share == 0), 0.0, profiled)
+    share = np.minimum(profiled**3 / (profiled**3 + fitted**3), 0.9)
+    return share, np.minimum(0.6 / np.maximum(fitted, profiled), 3.0)

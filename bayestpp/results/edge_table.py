@@ -1,0 +1,118 @@
+"""The edge table: each candidate pair's probability, its values given the edge, and caveats."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from bayestpp.data import Events
+from bayestpp.data.labels import as_index
+from bayestpp.inference.draws import Arrays
+from bayestpp.models.delayed_hawkes import DelayedHawkes
+from bayestpp.numerics.clock import hidden_share
+from bayestpp.numerics.twins import find_twins
+from bayestpp.results.scores import model_streams
+
+SUMMARISED = ("branching", "lag", "delay", "decay", "lag_sd", "onset_width")
+
+
+def interval_shares(interval: float) -> list[float]:
+    """The quantiles of the median and of an equal-tailed interval's ends."""
+    if not (isinstance(interval, float) and 0 < interval < 1):
+        raise ValueError(
+            f"interval must be a probability between 0 and 1, such as 0.9; got {interval!r}."
+        )
+    return [0.5, (1 - interval) / 2, (1 + interval) / 2]
+
+
+def summarise_edges(
+    posterior: Arrays, types: tuple, candidates: np.ndarray, interval: float
+) -> pd.DataFrame:
+    """One row per candidate pair, in the order of ``numpy.nonzero(candidates)``."""
+    shares, (source, target) = interval_shares(interval), np.nonzero(candidates)
+    exists = (
+        posterior["edge"][:, :, source, target].reshape(posterior["edge"][..., 0, 0].size, -1) > 0
+    )
+    labels = as_index(types)
+    table = {"source": labels[source], "target": labels[target], "probability": exists.mean(axis=0)}
+    for name in [name for name in SUMMARISED if name in posterior]:
+        summary = np.full((3, len(source)), np.nan)
+        for row in np.flatnonzero(exists.any(axis=0)):
+            summary[:, row] = np.quantile(
+                posterior[name][..., source[row], target[row]].ravel()[exists[:, row]], shares
+            )
+        table |= dict(zip((name, f"{name}_low", f"{name}_high"), summary, strict=True))
+    return pd.DataFrame(table)
+
+
+def caveats(model: DelayedHawkes, events: Events, table: pd.DataFrame) -> list[str]:
+    """For each row of `summarise_edges`, what a reader must know before trusting it."""
+    streams, types = model_streams(model, events), events.types
+    by_source = defaultdict(list)
+    for first, second in find_twins(streams, share=0.9):
+        for source, twin in ((first, second), (second, first)):
+            by_source[source].append(
+                f"the source cannot be told apart from {types[twin]}, which shares its times"
+            )
+    for source, (start, stop) in enumerate(events.offsets[:, [0, -1]]):
+        if start == stop:
+            by_source[source].append("no data: the source never occurs, so this is the prior")
+        elif model.baseline == "flexible" and _is_scheduled(events, source):
+            by_source[source].append(
+                "the source always comes at the same times since start, so it cannot be told "
+                "from the trend"
+            )
+    notes = []
+    for (source, target), row in zip(
+        np.argwhere(model.candidates(types)), table.itertuples(), strict=True
+    ):
+        own = list(by_source[source])
+        ticks = events.resolution[[source, target]]
+        if row.probability > 0.5 and ticks.any():
+            hidden = hidden_share(row.decay, row.lag, getattr(row, "onset_width", 0.0), *ticks)
+            if hidden > 0.1:
+                own.append(
+                    f"{hidden:.0%} of the effects fall within the cause's tick, so branching is "
+                    "extrapolated"
+                )
+        notes.append("; ".join(own))
+    return notes
+
+
+def _is_scheduled(events: Events, source: int) -> bool:
+    """Whether nearly all of a type's events fall at times that most sequences share."""
+    times = events.time[slice(*events.offsets[source, [0, -1]])]
+    sequence = np.repeat(np.arange(len(events.sequences)), np.diff(events.offsets[source]))
+    fresh = np.r_[True, (np.diff(times) != 0) | (np.diff(sequence) != 0)]
+    moments, counts = np.unique(times[fresh], return_counts=True)
+    still_observed = len(events.duration) - np.searchsorted(np.sort(events.duration), moments)
+    common = counts >= 0.9 * still_observed
+    return (
+        len(events.sequences) > 1
+        and counts[common].sum() >= 0.9 * counts.sum()
+        and counts.max() > 1
+    )
+
+
+def as_text(table: pd.DataFrame, unit: str | None) -> str:
+    """The gist of an edge table, for a terminal."""
+
+    def estimate(name: str) -> list[str]:
+        rows = table[[name, f"{name}_low", f"{name}_high"]].to_numpy()
+        return [
+            f"{mid:.4g}" + (f" [{low:.4g}, {high:.4g}]" if low < high else "")
+            for mid, low, high in rows
+        ]
+
+    times = [name for name in ("lag", "delay") if name in table and table[name].any()]
+    edges = [
+        f"{source} -> {target}"
+        for source, target in zip(table["source"], table["target"], strict=True)
+    ]
+    columns = {
+        "probability": table["probability"].map("{:.2f}".format).tolist(),
+        "branching": estimate("branching"),
+    }
+    columns |= {name + (f" ({unit})" if unit else ""): estimate(name) for name in times}
+    notes = [f"{edge}: {note}" for edge, note in zip(edges, table["note"], strict=True) if note]
+    return "\n".join([pd.DataFrame(columns, index=edges).to_string(), *notes])

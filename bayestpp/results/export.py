@@ -1,0 +1,42 @@
+"""The files that the command line writes."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bayestpp.results.fit import Fit
+
+FILES = ("edges.csv", "posterior.nc", "graph.png")
+
+
+def write_results(fit: Fit, folder: Path) -> None:
+    """Write `FILES`. Earlier ones are replaced only once all the new ones are complete."""
+    table = fit.edges()
+    figure = Figure(
+        figsize=(14, max(6.0, 1.5 + 0.3 * min((table["probability"] > 0.5).sum(), 40))),
+        layout="constrained",
+    )
+    graph, lags = figure.subplots(1, 2, width_ratios=(1.2, 1))
+    fit.plot_graph(ax=graph)
+    fit.plot_lags(ax=lags)
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        table_path, posterior_path, figure_path = (Path(name, file) for file in FILES)
+        as_spreadsheet_text(table).to_csv(table_path, index=False)
+        fit.to_netcdf(posterior_path)
+        figure.savefig(figure_path, dpi=130)
+        for file in FILES:
+            os.replace(Path(name, file), folder / file)
+
+
+def as_spreadsheet_text(table: pd.DataFrame) -> pd.DataFrame:
+    """Put an apostrophe before any text that a spreadsheet would run as a formula."""
+    return table.map(
+        lambda cell: (
+            f"'{cell}"
+            if isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r"))
+            else cell
+        )
+    )

@@ -1,0 +1,134 @@
+"""A fit as labelled arrays, and as the object that the installed ArviZ takes."""
+
+import io
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.core import indexing
+
+from bayestpp.data import Events
+from bayestpp.inference.draws import Arrays, Draws
+from bayestpp.numerics.compiled import Floats
+
+_DIMENSIONS = {
+    "inclusion": (),
+    "trend": ("type", "knot"),
+    "level": ("sequence", "type"),
+    "sequence_lag": ("sequence", "pair"),
+    **dict.fromkeys(("baseline", "level_sd", "activity_sd", "trend_roughness"), ("type",)),
+}
+_FIRST = ("edge", "branching", "lag", "lag_sd", "delay", "decay", "onset_width", "baseline")
+
+
+def coordinate(labels: Any) -> np.ndarray:
+    """Labels as netCDF can hold them: numbers, date-times or text."""
+    values = np.asarray(labels) if len({type(label) for label in labels}) == 1 else np.array([None])
+    return (
+        values
+        if values.dtype.kind in "iufM" and values.ndim == 1
+        else np.array([str(label) for label in labels], dtype=object)
+    )
+
+
+def _dataset(
+    arrays: Arrays, coordinates: dict[str, Any], dimensions: tuple[str, ...] | None = None
+) -> xr.Dataset:
+    names = sorted(arrays, key=lambda name: _FIRST.index(name) if name in _FIRST else len(_FIRST))
+    variables = {
+        name: (
+            (
+                "chain",
+                "draw",
+                *(
+                    _DIMENSIONS.get(name, ("source", "target"))
+                    if dimensions is None
+                    else dimensions
+                ),
+            ),
+            arrays[name],
+        )
+        for name in names
+    }
+    used = {dimension for dims, _ in variables.values() for dimension in dims}
+    return xr.Dataset(
+        variables, {name: values for name, values in coordinates.items() if name in used}
+    )
+
+
+def groups(
+    events: Events,
+    draws: Draws,
+    knots: Any,
+    attributes: dict[str, Any],
+    score: Callable[[], Floats],
+) -> dict[str, xr.Dataset]:
+    """Every group. ``score`` costs a pass per draw, so it waits until its group is read."""
+    chains, length = draws.posterior["edge"].shape[:2]
+    types, sequences = coordinate(events.types), coordinate(events.sequences)
+    coordinates = {
+        "chain": np.arange(chains),
+        "draw": np.arange(length),
+        "sequence": sequences,
+        "knot": np.array(knots or ()),
+    }
+    coordinates |= dict.fromkeys(("type", "source", "target"), types)
+    sizes = np.diff(events.offsets)
+    type_index, sequence_index = (
+        np.repeat(index.ravel(), sizes.ravel()) for index in np.indices(sizes.shape, np.int32)
+    )
+    observed = {
+        "events": (
+            "sequence",
+            np.bincount(sequence_index[events.scored], minlength=len(sequences)),
+        ),
+        "duration": ("sequence", events.duration),
+        "resolution": ("type", events.resolution),
+        "time": ("event", events.time),
+        "sequence_index": ("event", sequence_index),
+        "type_index": ("event", type_index),
+        "scored": ("event", events.scored.astype(np.int8)),
+    }
+    scores = indexing.LazilyIndexedArray(_Deferred(score, (chains, length, len(sequences))))
+    result = {
+        "log_likelihood": _dataset({"events": scores}, coordinates, ("sequence",)),  # type: ignore[dict-item]
+        "posterior": _dataset(draws.posterior, coordinates),
+        "sample_stats": _dataset(draws.sample_stats, coordinates, ()),
+        "sequence_posterior": _dataset(draws.by_sequence, coordinates | {"draw": draws.kept}),
+        "observed_data": xr.Dataset(observed, {"sequence": sequences, "type": types}),
+    }
+    result["posterior"].attrs = {
+        "inference_library": "bayestpp",
+        "inference_library_version": version("bayestpp"),
+        **attributes,
+    }
+    return {name: group for name, group in result.items() if group.data_vars}
+
+
+class _Deferred(xr.backends.BackendArray):
+    """An array that is computed when it is first read."""
+
+    def __init__(self, compute: Callable[[], Floats], shape: tuple[int, ...]) -> None:
+        self._compute, self.shape, self.dtype = compute, shape, np.dtype(np.float64)
+        self._values: Floats | None = None
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Floats:
+        if self._values is None:
+            self._values = self._compute().reshape(self.shape)
+        return indexing.explicit_indexing_adapter(
+            key, self.shape, indexing.IndexingSupport.BASIC, self._values.__getitem__
+        )
+
+
+def to_arviz(found: dict[str, xr.Dataset]) -> Any:
+    """ArviZ 0.x and 1.x share no constructor, but both read an empty netCDF and take groups."""
+    import arviz  # It takes seconds to import.
+
+    buffer = io.BytesIO()
+    xr.DataTree().to_netcdf(buffer, engine="h5netcdf")
+    data = arviz.from_netcdf(buffer, engine="h5netcdf")
+    for name, group in found.items():
+        data[name] = group
+    return data

@@ -1,0 +1,84 @@
+import subprocess
+import sys
+
+import arviz as az
+import matplotlib.pyplot as plt
+import pandas as pd
+import pytest
+
+import bayestpp as bt
+from bayestpp.cli import main
+
+pytestmark = pytest.mark.filterwarnings("default::bayestpp.exceptions.ConvergenceWarning")
+
+
+@pytest.fixture
+def table(tmp_path):
+    truth = {"baseline": [0.3, 0.1], "branching": [[0, 0.6], [0, 0]], "decay": 2.0, "lag": 1.5}
+    frame = (
+        bt.DelayedHawkes()
+        .simulate(truth, types=["=1+1", "$x^$"], sequences=40, end=40, seed=0)
+        .to_frame()
+    )
+    frame.rename(columns={"sequence": "stay"}).to_csv(tmp_path / "events.csv", index=False)
+    return tmp_path / "events.csv"
+
+
+@pytest.mark.parametrize("method", ["mcmc", "map"])
+def test_fit_writes_its_three_files_and_keeps_labels_as_text(table, tmp_path, capsys, method):
+    out = tmp_path / "new" / "folder"
+    options = f"--sequence stay --start 0 --end 40 --unit h --method {method}"
+    assert main(["fit", str(table), "--out", str(out), *options.split()]) == 0
+    printed = capsys.readouterr()
+    assert "=1+1 -> $x^$" in printed.out
+    assert "max_lag=10 h" in printed.err
+    assert pd.read_csv(out / "edges.csv").loc[0, ["source", "target", "lag"]].tolist() == [
+        "'=1+1",
+        "$x^$",
+        pytest.approx(1.5, abs=0.05),
+    ]
+    saved = az.from_netcdf(out / "posterior.nc")
+    assert saved.posterior["edge"].sel(source="=1+1", target="$x^$").mean() == 1
+    assert saved.log_likelihood["events"].shape[-1] == 40
+    assert plt.imread(out / "graph.png").std() > 0.01
+    assert len(list(out.iterdir())) == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [("--time when", "stay"), ("--max-lag -1", "max_lag"), ("--edge a b", "unknown")],
+)
+def test_bad_input_gives_one_clear_line(table, tmp_path, capsys, options, message):
+    assert main(["fit", str(table), "--out", str(tmp_path), *options.split()]) == 2
+    assert message in capsys.readouterr().err.splitlines()[-1]
+    assert not (tmp_path / "edges.csv").exists()
+
+
+def test_the_input_is_never_overwritten(table, tmp_path):
+    before, path = table.read_bytes(), table.rename(tmp_path / "edges.csv")
+    assert main(["fit", str(path), "--out", str(tmp_path)]) == 2
+    assert path.read_bytes() == before
+
+
+def test_help_does_not_import_the_heavy_libraries():
+    code = "import sys, bayestpp.cli as c; c._parser().format_help(); "
+    code += "print({'torch', 'pandas'} & set(sys.modules))"
+    assert (
+        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip()
+        == "set()"
+    )
+
+
+def test_the_demo_finds_the_five_routes(tmp_path, capsys):
+    assert main(["demo", "--out", str(tmp_path), "--quiet", "--draws", "100"]) == 0
+    assert "364.4" in capsys.readouterr().out
+    table = (
+        pd.read_csv(tmp_path / "edges.csv")
+        .query("probability > 0.5")
+        .sort_values("branching", ascending=False)
+    )
+    routes = table.head(5).merge(bt.flight_times(), on=["source", "target"])
+    assert len(routes) == 5
+    assert (routes["probability"] > 0.99).all()
+    assert ((routes["delay"] / routes["mean"] - 1).abs() < 0.07).all()
+    assert (table["branching"][5:] >= 0.1).sum() <= 2
