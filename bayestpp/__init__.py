@@ -12,6 +12,8 @@ if TYPE_CHECKING:
         LagRangeWarning,
     )
     from bayestpp.inference.kernel import HawkesKernel
+    from bayestpp.inference.variational.elbo import ProfileELBO
+    from bayestpp.inference.variational.guide import HawkesGuide
     from bayestpp.models.delayed_hawkes import DelayedHawkes
     from bayestpp.models.process import HawkesProcess
     from bayestpp.results.fit import Fit
@@ -24,6 +26,8 @@ _HOMES = {
     "DelayedHawkes": "models.delayed_hawkes",
     "Events": "data",
     "Fit": "results.fit",
+    "HawkesGuide": "inference.variational.guide",
+    "ProfileELBO": "inference.variational.elbo",
     "HawkesKernel": "inference.kernel",
     "HawkesProcess": "models.process",
     "LagRangeWarning": "exceptions",
@@ -38,9 +42,11 @@ __all__ = [
     "DelayedHawkes",
     "Events",
     "Fit",
+    "HawkesGuide",
     "HawkesKernel",
     "HawkesProcess",
     "LagRangeWarning",
+    "ProfileELBO",
     "flight_times",
     "load_flights",
     "read_events",

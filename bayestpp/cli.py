@@ -21,8 +21,8 @@ _READING = (
     "decimal",
     "encoding",
 )
-_MODEL = ("max_lag", "lags", "onset", "baseline", "knots", "graph", "forbid")
-_ENGINE = ("method", "seed", "chains", "warmup", "draws", "threads")
+_MODEL = ("max_lag", "lags", "lag_family", "onset", "baseline", "knots", "graph", "forbid")
+_ENGINE = ("method", "seed", "chains", "warmup", "draws", "threads", "steps", "beta", "device")
 
 
 def _number_or_text(text: str) -> float | str:
@@ -76,7 +76,8 @@ def _parser() -> argparse.ArgumentParser:
     model.add_argument(
         "--max-lag", type=float, help="longest lag, in the unit (default: from the data)"
     )
-    model.add_argument("--lags", choices=("shared", "none"))
+    model.add_argument("--lags", choices=("shared", "sequence", "none"))
+    model.add_argument("--lag-family", choices=("normal", "lognormal", "exponential"))
     model.add_argument("--onset", choices=("smooth", "sharp"))
     model.add_argument("--baseline", choices=("flexible", "constant"))
     model.add_argument("--knots", type=int, help="steps in the baseline's trend")
@@ -88,10 +89,12 @@ def _parser() -> argparse.ArgumentParser:
 
     for command in (fit, demo):
         engine = command.add_argument_group("the engine")
-        engine.add_argument("--method", choices=("mcmc", "map", "nuts"))
+        engine.add_argument("--method", choices=("mcmc", "svi", "amortized", "map", "nuts"))
         engine.add_argument("--seed", type=int, default=0, help="default: %(default)s")
-        for name in ("chains", "warmup", "draws", "threads"):
+        for name in ("chains", "warmup", "draws", "threads", "steps"):
             engine.add_argument(f"--{name}", type=int)
+        engine.add_argument("--beta", type=float, help="weight of the KL term in svi and amortized")
+        engine.add_argument("--device", help="where the encoder runs, such as cuda")
         engine.add_argument("--quiet", action="store_true", help="no progress bar")
     return parser
 
@@ -118,8 +121,7 @@ def _run(arguments: argparse.Namespace) -> None:
     print(fit, end="\n\n", flush=True)
     if arguments.command == "demo":
         print(_beside_true_times(fit), end="\n\n", flush=True)
-    write_results(fit, arguments.out)
-    print(f"Wrote {', '.join(FILES)} to {arguments.out}")
+    print(f"Wrote {', '.join(write_results(fit, arguments.out))} to {arguments.out}")
 
 
 def _beside_true_times(fit: "bt.Fit") -> str:

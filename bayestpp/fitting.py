@@ -16,13 +16,28 @@ from bayestpp.inference.draws import Draws
 from bayestpp.inference.mcmc import run_mcmc
 from bayestpp.inference.nuts import run_nuts
 from bayestpp.inference.point import run_map
+from bayestpp.inference.variational.svi import run_amortized, run_svi
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.results.fit import Fit
 from bayestpp.results.lag_range import lags_out_of_range
 
-ENGINES: dict[str, Callable[..., Draws]] = {"mcmc": run_mcmc, "map": run_map, "nuts": run_nuts}
+ENGINES: dict[str, Callable[..., Draws]] = {
+    "mcmc": run_mcmc,
+    "svi": run_svi,
+    "amortized": run_amortized,
+    "map": run_map,
+    "nuts": run_nuts,
+}
 MAX_TYPES = 300
-_LEAST = {"chains": 1, "draws": 1, "threads": 1, "steps": 1, "warmup": 0}
+_LEAST = {
+    "chains": 1,
+    "draws": 1,
+    "threads": 1,
+    "steps": 1,
+    "batch_size": 1,
+    "warmup": 0,
+    "anneal": 0,
+}
 
 
 def fit(
@@ -60,6 +75,13 @@ def fit(
             f"{MAX_RHAT} "
             f"and ESS at least {MIN_ESS}. Raise draws= and warmup=, or rule out edges with "
             "forbid=.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    if not draws.settled:
+        warnings.warn(
+            "The guide was still moving when training stopped. Raise steps= or batch_size=, or "
+            "use method='mcmc'.",
             ConvergenceWarning,
             stacklevel=3,
         )

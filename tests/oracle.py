@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pandas as pd
-from scipy import integrate
+from scipy import integrate, stats
 
 import bayestpp as bt
 
@@ -146,6 +146,13 @@ def rescaled_gaps(parameters, events, target):
         points.extend(before + total[:-1])
         before += total[-1]
     return np.diff(points)
+
+
+def untruncated_law(family, mean, sd):
+    if family == "lognormal":
+        variance = np.log1p((sd / mean) ** 2)
+        return stats.lognorm(np.sqrt(variance), scale=mean * np.exp(-variance / 2))
+    return stats.norm(mean, sd) if family == "normal" else stats.expon(scale=mean)
 
 
 def quadrature(function, low, high):

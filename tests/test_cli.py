@@ -82,3 +82,13 @@ def test_the_demo_finds_the_five_routes(tmp_path, capsys):
     assert (routes["probability"] > 0.99).all()
     assert ((routes["delay"] / routes["mean"] - 1).abs() < 0.07).all()
     assert (table["branching"][5:] >= 0.1).sum() <= 2
+
+
+def test_sequence_lags_get_a_table_of_their_own(table, tmp_path):
+    options = (
+        "--sequence stay --start 0 --end 40 --lags sequence --method svi --steps 20 --draws 20"
+    )
+    assert main(["fit", str(table), "--out", str(tmp_path), *options.split()]) == 0
+    lags = pd.read_csv(tmp_path / "lags.csv").query("target == '$x^$'")
+    assert lags["sequence"].tolist() == list(range(40))
+    assert lags["lag"].mean() == pytest.approx(1.5, abs=0.1)

@@ -204,7 +204,11 @@ class Events:
                 f"There is no sequence {listing(labels[position < 0], 5)}. "
                 f"The sequences are {listing(self.sequences, 10)}."
             )
-        return self._take(np.arange(len(self.types)), np.unique(position))
+        return self.take(np.unique(position))
+
+    def take(self, positions: ArrayLike) -> Self:
+        """Keep the sequences at these positions, in this order."""
+        return self._take(np.arange(len(self.types)), np.asarray(positions))
 
     def conform(self, types: Iterable, unit: str | None) -> Self:
         """Match these events to a fit's types and unit.

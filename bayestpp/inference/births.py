@@ -16,15 +16,16 @@ from bayestpp.numerics.sampler.state import (
     INCLUSION,
     LAG,
     NOTHING,
-    ONSET,
     Priors,
     State,
     onset_width,
+    prior_range,
     rate_without,
 )
 from bayestpp.numerics.streams import Streams
 
 _LAG_CELLS, _DECAY_CELLS = 96, 12
+_CANDIDATES = 4  # Decays whose best cell is tried in earnest as an edge's start.
 _GAMMA_SHAPE = 1.3  # Of the stand-in for the branching's prior.
 
 
@@ -61,6 +62,8 @@ class BirthPlanner:
             attempt=np.zeros(pair),
         )
         self.log_bayes_factor = np.full(pair, -np.inf)
+        self._best_cells = np.zeros((*pair, _CANDIDATES), np.int64)
+        self._clustering = [self._fano_factor(source, centres[1]) for source in range(pair[0])]
 
     def rescan(self, state: State, pairs: NDArray[np.bool_]) -> None:
         """Renew the proposals of the marked pairs."""
@@ -84,30 +87,54 @@ class BirthPlanner:
         self.births.attempt[:] = attempt * (self._priors.edge != 0)
 
     def start_edge(self, rng: np.random.Generator, state: State, source: int, target: int) -> None:
-        """Give a scanned edge starting values: random ones near the scan's best, with a narrow
-        onset at the peak of the lag profile. An onset widens far faster than it sharpens.
-        """
-        priors, births, pair = self._priors, self.births, (source, target)
-        rows, values = priors.row[:EDGE_VARIABLES, *pair], state.values[pair]
-        cell = np.searchsorted(births.cumulative[pair], rng.random()) - 1
+        """Give a scanned edge starting values, with a narrow onset at its lag profile's peak."""
+        pair, rest = (source, target), rate_without(self._streams, state, source, target)
+        tried = [self._try_cell(rng, pair, cell, rest) for cell in self._best_cells[pair].tolist()]
+        state.values[*pair, :EDGE_VARIABLES] = max(tried, key=lambda result: result[0])[1]
+
+    def _try_cell(
+        self, rng: np.random.Generator, pair: tuple[int, int], cell: int, rest: Floats
+    ) -> tuple[float, Floats]:
+        """Random values in a cell, with the lag at its profile's peak, and what they gain there."""
+        priors, births = self._priors, self.births
         decay_cell, lag_cell = divmod(cell, len(births.lag_bounds) - 1)
+        values = look_up(
+            priors.tables, QUANTILE, priors.row[:EDGE_VARIABLES, *pair], rng.uniform(0.01, 0.05)
+        )
         values[BRANCHING] = np.exp(rng.normal(*births.log_branching[*pair, :, cell]))
-        values[DECAY] = np.exp(rng.uniform(*births.log_decay_bounds[decay_cell : decay_cell + 2]))
-        values[ONSET] = look_up(priors.tables, QUANTILE, rows[ONSET], rng.uniform(0.01, 0.05))
-        low, high = look_up(priors.tables, QUANTILE, rows, np.array([[1e-6], [1 - 1e-6]]))
+        values[DECAY] = np.exp(
+            births.log_decay_bounds[decay_cell : decay_cell + 2] @ rng.dirichlet([3, 3])
+        )
         values[LAG] = births.lag_bounds[lag_cell : lag_cell + 2].mean()
-        values[:EDGE_VARIABLES] = np.clip(values[:EDGE_VARIABLES], low, high)
+        low, high = prior_range(priors, priors.row[:EDGE_VARIABLES, *pair])
+        values = np.clip(values, low, high)
         reach = 2 * np.ptp(births.lag_bounds[lag_cell : lag_cell + 2]) + 0.5 / values[DECAY]
-        rest = rate_without(self._streams, state, *pair)
-        for _ in range(2 if low[LAG] < high[LAG] else 0):
-            lags = np.linspace(
-                max(values[LAG] - reach, low[LAG]), min(values[LAG] + reach, high[LAG]), 64
+        for _ in range(1 + (low[LAG] < high[LAG])):
+            lags = np.unique(
+                np.linspace(
+                    max(values[LAG] - reach, low[LAG]), min(values[LAG] + reach, high[LAG]), 32
+                )
             )
             kernel = values[BRANCHING], values[DECAY], onset_width(priors, values)
-            values[LAG] = lags[
-                lag_profile(self._streams, *pair, *kernel, rest, lags, by_sequence=False).argmax()
-            ]
-            reach /= 16
+            gains = lag_profile(self._streams, *pair, *kernel, rest, lags, by_sequence=False)[0]
+            values[LAG], reach = lags[gains.argmax()], reach / 12
+        return gains.max(), values
+
+    def _fano_factor(self, source: int, decays: Floats) -> Floats:
+        """By ``[decay, 1]``, how much more a source's excitation varies than a Poisson one's would.
+
+        The scan takes causes as independent, and without this it would flatter slow kernels.
+        """
+        streams = self._streams
+        weight = streams.effect_weight[slice(*streams.effect_offsets[source, [0, -1]])]
+        bounds = streams.bound_time[slice(*streams.bound_offsets[source, [0, -1]])]
+        time = bounds[1::2].sum() - bounds[::2].sum()
+        if not (len(weight) and time > 0):
+            return np.ones((len(decays), 1))
+        events, strength, mass = self._scanner(
+            source, source, np.full(len(weight), weight.sum() / time)
+        )
+        return np.maximum(1 + 2 * (events * strength - mass)[:, :1] / (decays[:, None] * time), 1.0)
 
     def _cell_masses(self, row: Ints, bounds: Floats) -> Floats:
         """The prior's mass in each cell. A constant goes where the proposal's density looks."""
@@ -119,6 +146,10 @@ class BirthPlanner:
     def _plan(self, source: int, target: int, found: scan.Scan) -> None:
         tables, rows, births = self._priors.tables, self._priors.row[:, source, target], self.births
         median = float(look_up(tables, QUANTILE, rows[BRANCHING], 0.5))
+        found = found._replace(
+            events=found.events / self._clustering[source],
+            mass=found.mass / self._clustering[source],
+        )
         branching, spread, gain = scan.best_branching(found, _GAMMA_SHAPE, _GAMMA_SHAPE / median)
         density = look_up(tables, LOG_DENSITY, rows[BRANCHING], branching)
         if np.isfinite(density).any():
@@ -127,7 +158,11 @@ class BirthPlanner:
         by_lag = self._cell_masses(rows[LAG], births.lag_bounds)
         with np.errstate(divide="ignore"):
             evidence = (gain + np.log(np.outer(by_decay, by_lag))).ravel()
-        top = evidence.max()
+        top, by_row = evidence.max(), evidence.reshape(gain.shape)
+        best_rows = np.argsort(by_row.max(axis=1))[-_CANDIDATES:]
+        self._best_cells[source, target] = (
+            best_rows * gain.shape[1] + by_row.argmax(axis=1)[best_rows]
+        )
         self.log_bayes_factor[source, target] = top + np.log(np.exp(evidence - top).sum())
         # The scan is rough, so a strong edge's proposal must not be as sharp as it says.
         weight = np.cumsum(np.exp((evidence - top) / max(1.0, top / 100)))

@@ -1,63 +1,130 @@
-"""One Markov chain: its start, and the order of the moves in a sweep."""
+"""One Markov chain: its state, and the order of the moves in a sweep."""
 
 import numpy as np
 
-from bayestpp.inference.births import BirthPlanner
 from bayestpp.inference.tuning import make_tuning
+from bayestpp.numerics import lag_law
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.density_table import QUANTILE, look_up
-from bayestpp.numerics.sampler import background_moves, edge_moves, trend_moves
+from bayestpp.numerics.sampler import background_moves, edge_moves, sequence_moves, trend_moves
 from bayestpp.numerics.sampler.proposals import Births
-from bayestpp.numerics.sampler.state import BASELINE, EDGE_VARIABLES, Priors, make_state, make_work
+from bayestpp.numerics.sampler.state import (
+    BASELINE,
+    EDGE_VARIABLES,
+    LAG,
+    LAG_SD,
+    Priors,
+    make_state,
+    make_work,
+)
 from bayestpp.numerics.streams import Streams
 
-_SWEEPS_PER_ROUND = 3
-_CLEAR_EVIDENCE = 5.0  # Nats.
 _GAIN = 0.3
+_MANY_EFFECTS = 100_000
 
 
-class Chain:
-    """A chain from a random start. Its sweeps are exact once ``adapting`` is switched off."""
+class Position:
+    """A state with its buffers, and the moves that need no tuning."""
 
-    births: Births
-
-    def __init__(
-        self, streams: Streams, priors: Priors, twins: Ints, rng: np.random.Generator
-    ) -> None:
-        self.streams, self.priors, self.rng, self._twins = streams, priors, rng, twins
-        self.state, self._work = make_state(streams, sequence_lags=False), make_work(streams)
-        self.tuning = make_tuning(len(priors.edge))
-        self.sweeps, self.adapting = 0, True
-        self.history: list[tuple[Ints, Floats, Floats]] = []
-        """For each sweep, the flat indices of its edges, their values, and their baselines."""
+    def __init__(self, streams: Streams, priors: Priors, rng: np.random.Generator) -> None:
+        self.streams, self.priors, self.rng = streams, priors, rng
+        self.varying = priors.lag_family != lag_law.SHARED
+        self.state, self.work = make_state(streams, self.varying), make_work(streams, self.varying)
         self._exposure = np.empty(self.state.level.shape)
         self._by_sequence, self._by_step = (
             np.empty(self.state.level.shape),
             np.empty(self.state.trend.shape),
         )
         self._tally = np.empty(int(streams.effect_weight.sum()) + 1)
+
+    def place_all(self, settle: bool = True) -> None:
+        """Compute every part of the rate from the state's values."""
+        streams, state = self.streams, self.state
+        background_moves.trend_exposures(streams, state, self.work, self._exposure)
+        background_moves.refresh_background(streams, state, self._exposure)
+        for source, target in np.argwhere(state.edge).tolist():
+            if self.varying and settle:
+                self._settle_lags(source, target)
+            edge_moves.place_edge(streams, self.priors, state, self.work, source, target)
+
+    def update_background(self) -> None:
+        """Draw which events are background, and given that the flexible baseline."""
+        rng, streams, priors, state, work = (
+            self.rng,
+            self.streams,
+            self.priors,
+            self.state,
+            self.work,
+        )
+        if len(streams.knots) == 1 and not priors.levels:
+            return
+        background_moves.allocate(rng, streams, state, work, self._by_sequence, self._by_step)
+        self._update_trend()
+        if priors.levels:
+            background_moves.update_levels(
+                rng, priors, state, work, self._by_sequence, self._exposure, self._tally
+            )
+        background_moves.refresh_background(streams, state, self._exposure)
+
+    def own_values(self) -> tuple[dict[str, np.ndarray], dict[tuple[int, int], np.ndarray]]:
+        """Compact copies of the sequences' levels, and of their lags by edge."""
+        state = self.state
+        levels = {"level": state.level.T.astype(np.float32)} if self.priors.levels else {}
+        pairs = np.argwhere(state.edge).tolist() if self.varying else []
+        return levels, {(u, v): state.sequence_lag[u, v].astype(np.float32) for u, v in pairs}
+
+    def _update_trend(self) -> None:
+        """A bare position holds its trend."""
+
+    def _settle_lags(self, source: int, target: int) -> None:
+        """Start afresh those lags that are unset, or that the population law has left behind."""
+        lags, values, top = (
+            self.state.sequence_lag[source, target],
+            self.state.values[source, target],
+            self.priors.max_lag,
+        )
+        sd = min(values[LAG if self.priors.lag_family == lag_law.EXPONENTIAL else LAG_SD], top)
+        stray = (lags == 0) | (
+            np.abs(lags - values[LAG])
+            > (6 if self.priors.lag_family == lag_law.NORMAL else 12) * sd
+        )
+        lags[stray] = self.rng.uniform(
+            max(values[LAG] - sd, 0), min(values[LAG] + sd, top), np.count_nonzero(stray)
+        )
+
+
+class Chain(Position):
+    """A chain for `starts.start` to start. Its sweeps are exact once ``adapting`` is off."""
+
+    births: Births
+
+    def __init__(
+        self, streams: Streams, priors: Priors, twins: Ints, rng: np.random.Generator
+    ) -> None:
+        super().__init__(streams, priors, rng)
+        self.tuning, self.twins = make_tuning(len(priors.edge)), twins
+        self.sweeps, self.adapting = 0, True
+        self.history: list[tuple[Ints, Floats, Floats]] = []
+        """For each sweep, the flat indices of its edges, their values, and their baselines."""
+        self._turn, self._alternates = (
+            False,
+            priors.levels and len(streams.effect_time) > _MANY_EFFECTS,
+        )
         self._leapfrog = np.full(len(priors.edge), -1.0)
         shares = rng.uniform(0.15, 0.85, priors.row.shape)
         self.state.values[:] = np.moveaxis(
             look_up(priors.tables, QUANTILE, priors.row, shares), 0, -1
         )
-        self.refresh_background()
+        self.place_all()
 
     def step(self) -> None:
         """Run one sweep, and add it to the history."""
-        if self.sweeps == 0:
-            self._grow_graph()
         self.sweep()
         self.sweeps += 1
         state = self.state
         live = np.flatnonzero(state.edge)
         values = state.values[state.edge][:, :EDGE_VARIABLES]
         self.history.append((live, values, state.values[0, live % len(state.edge), BASELINE]))
-
-    def refresh_background(self) -> None:
-        """Bring the background rate in step with the trend and the levels."""
-        background_moves.trend_exposures(self.streams, self.state, self._work, self._exposure)
-        background_moves.refresh_background(self.streams, self.state, self._exposure)
 
     def sweep(self) -> None:
         """Apply every move once."""
@@ -66,62 +133,27 @@ class Chain:
             self.streams,
             self.priors,
             self.state,
-            self._work,
+            self.work,
         )
-        edge_moves.update_edges(
+        update_edges = sequence_moves.update_edges if self.varying else edge_moves.update_edges
+        update_edges(
             rng, streams, priors, self.births, self.tuning, state, work, _GAIN * self.adapting
         )
-        if len(self._twins):
-            edge_moves.swap_twins(rng, streams, priors, state, work, self._twins)
-        edge_moves.update_strengths(rng, streams, priors, state, work)
+        if len(self.twins):
+            edge_moves.swap_twins(rng, streams, priors, state, work, self.twins)
         edge_moves.update_inclusion(rng, priors, state)
-        self._update_background()
+        # Both of these move the baseline, so on large data they take turns.
+        self._turn = not self._turn
+        if self._turn or not self._alternates:
+            edge_moves.update_strengths(rng, streams, priors, state, work)
+        if not (self._turn and self._alternates):
+            self.update_background()
 
-    def _update_background(self) -> None:
-        rng, streams, priors, state, work = (
-            self.rng,
-            self.streams,
-            self.priors,
-            self.state,
-            self._work,
-        )
-        has_trend = len(streams.knots) > 1
-        if not (has_trend or priors.levels):
-            return
-        background_moves.allocate(rng, streams, state, work, self._by_sequence, self._by_step)
-        if has_trend:
+    def _update_trend(self) -> None:
+        streams, priors, state = self.streams, self.priors, self.state
+        if len(streams.knots) > 1:
             events, gain = self._by_step + priors.pseudo_events, _GAIN / 3 * self.adapting
             trend_moves.update_trends(
-                rng, streams, priors, state, work, events, self._leapfrog, gain
+                self.rng, streams, priors, state, self.work, events, self._leapfrog, gain
             )
-            background_moves.trend_exposures(streams, state, work, self._exposure)
-        if priors.levels:
-            background_moves.update_levels(
-                rng, priors, state, work, self._by_sequence, self._exposure, self._tally
-            )
-        background_moves.refresh_background(streams, state, self._exposure)
-
-    def _grow_graph(self) -> None:
-        """Add each target's likeliest missing edge in rounds, so that no chain starts crowded."""
-        state, planner = self.state, BirthPlanner(self.streams, self.priors)
-        self.births, known = planner.births, self.priors.edge == 1
-        for _ in range(2 * _SWEEPS_PER_ROUND):
-            edge_moves.update_strengths(self.rng, self.streams, self.priors, state, self._work)
-            self._update_background()
-        waiting = self.priors.edge != 0
-        while waiting.any():
-            planner.rescan(state, waiting)
-            waiting &= known | (planner.log_bayes_factor > _CLEAR_EVIDENCE)
-            self.tuning.visits[:] = waiting.any(axis=0)
-            for target in np.flatnonzero(waiting.any(axis=0)).tolist():
-                source = int(
-                    np.where(waiting, planner.log_bayes_factor, -np.inf)[:, target].argmax()
-                )
-                planner.start_edge(self.rng, state, source, target)
-                edge_moves.place_edge(self.streams, self.priors, state, self._work, source, target)
-                waiting[source, target] = False
-            for _ in range(_SWEEPS_PER_ROUND):
-                self.sweep()
-        self.tuning.visits[:] = 1.0
-        planner.rescan(state, (planner.log_bayes_factor > 0) | known)
-        planner.schedule(state)
+            background_moves.trend_exposures(streams, state, self.work, self._exposure)

@@ -12,7 +12,7 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 from torch.distributions import biject_to
 
-from bayestpp.inference import sites, warmup
+from bayestpp.inference import sites, starts, warmup
 from bayestpp.inference.chain import Chain
 from bayestpp.models.layout import streams_of
 from bayestpp.numerics.twins import find_twins
@@ -71,6 +71,7 @@ class HawkesKernel(MCMCKernel):
             int(torch.randint(2**62, ())) if self.seed is None else self.seed
         )
         self.chain = Chain(streams, sites.read_priors(trace), find_twins(streams, 0.5), rng)
+        starts.start(self.chain)
         self.chain.adapting = warmup_steps > 0
 
     @property
@@ -98,7 +99,7 @@ class HawkesKernel(MCMCKernel):
         return {"edges": str(self.chain.state.edge.sum())}
 
     def _values(self) -> dict[str, Tensor]:
-        known = sites.site_values(self.chain.state, self._known)
+        known = sites.site_values(self.chain, self._known)
         return {name: torch.from_numpy(value) for name, value in known.items()} | self._extra
 
     def _trace(self, values: dict[str, Tensor]) -> Trace:

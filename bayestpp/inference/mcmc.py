@@ -12,21 +12,20 @@ from pyro import poutine
 from tqdm.auto import tqdm
 
 from bayestpp.data import Events
-from bayestpp.inference import sites
+from bayestpp.inference import sites, starts
 from bayestpp.inference.chain import Chain
 from bayestpp.inference.diagnostics import MIN_ESS, check_convergence
-from bayestpp.inference.draws import Arrays, Draws, complete, stack
+from bayestpp.inference.draws import Arrays, Draws, Pair, complete, stack, with_sequence_lags
 from bayestpp.inference.warmup import stages, tune
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.layout import streams_of
 from bayestpp.numerics.twins import find_twins
 
 FIRST_DRAWS, MOST_DRAWS = 250, 4000
-_COSTLY = (
-    30_000  # Events, from which on warm-up is shorter, and hopeless chains are not lengthened.
-)
-_SEQUENCE_DRAWS = 100  # Per chain, at least half of which are kept.
-_SEQUENCE_VALUES = 10_000_000  # Per chain, which lowers the number of draws for large data.
+# From this many events on, warm-up is shorter and hopeless chains are not lengthened.
+_COSTLY = 30_000
+# Per chain, the most draws and the most numbers to keep of the sequences' own variables.
+_SEQUENCE_DRAWS, _SEQUENCE_VALUES = 200, 10_000_000
 
 
 class Recorder:
@@ -34,27 +33,30 @@ class Recorder:
 
     def __init__(self, chain: Chain, trace: poutine.Trace) -> None:
         found = sites.sample_sites(trace)
-        self.chain, self.names = chain, list(found)
+        self.chain, self.sites, self.names = chain, found, list(found)
         self.latent = [name for name, site in found.items() if not site["is_observed"]]
         self.draws: list[Arrays] = []
         self.stats: list[Arrays] = []
-        self.by_sequence: list[Arrays] = []
+        self.levels: list[Arrays] = []
+        self.lags: list[dict[Pair, np.ndarray]] = []
         self.stride = 1
-        self._room = (
-            int(np.clip(_SEQUENCE_VALUES // chain.state.level.size, 4, _SEQUENCE_DRAWS)) // 2 * 2
-        )
+        size = chain.state.level.size * (3 if chain.varying else 1)
+        self._room = int(np.clip(_SEQUENCE_VALUES // size, 4, _SEQUENCE_DRAWS)) // 2 * 2
 
     def record(self) -> None:
         """Keep the chain's current position."""
-        state, priors = self.chain.state, self.chain.priors
         if len(self.draws) % self.stride == 0:
-            if len(self.by_sequence) == self._room:
-                self.by_sequence, self.stride = self.by_sequence[::2], 2 * self.stride
-            self.by_sequence.append(
-                {"level": state.level.T.astype(np.float32)} if priors.levels else {}
-            )
-        self.draws.append(sites.posterior_values(state, priors, self.names))
-        self.stats.append({"edges": state.edge.sum()})
+            if len(self.levels) == self._room:
+                self.levels, self.lags, self.stride = (
+                    self.levels[::2],
+                    self.lags[::2],
+                    2 * self.stride,
+                )
+            levels, lags = self.chain.own_values()
+            self.levels.append(levels)
+            self.lags.append(lags)
+        self.draws.append(sites.posterior_values(self.chain, self.names))
+        self.stats.append({"edges": self.chain.state.edge.sum()})
 
 
 def start_chains(
@@ -78,6 +80,8 @@ def advance(
     stop = threading.Event()
 
     def run(recorder: Recorder) -> None:
+        if recorder.chain.sweeps == 0:
+            starts.start(recorder.chain)
         while recorder.chain.sweeps < sweeps and not stop.is_set():
             recorder.chain.step()
             if not recorder.chain.adapting:
@@ -128,7 +132,7 @@ def run_mcmc(
         retune_at = length
         while True:
             advance(recorders, warmup + length, threads, bar.update)
-            posterior = complete(stack([recorder.draws for recorder in recorders]))
+            posterior = complete(stack([recorder.draws for recorder in recorders]), model)
             convergence = check_convergence(posterior, events.types)
             # The margin allows for the small differences between estimators of the ESS.
             done = convergence.converged and convergence.ess > 1.1 * MIN_ESS
@@ -147,10 +151,17 @@ def run_mcmc(
                 retune_at = 2 * length
             length = min(math.ceil(1.2 * length / 50) * 50, MOST_DRAWS)
             bar.total = chains * (warmup + length)
+    kept, lags = (
+        np.arange(0, length, recorders[0].stride),
+        [recorder.lags for recorder in recorders],
+    )
+    levels = stack([recorder.levels for recorder in recorders])
     return Draws(
         posterior=posterior,
-        by_sequence=stack([recorder.by_sequence for recorder in recorders]),
-        kept=np.arange(0, length, recorders[0].stride),
+        by_sequence=with_sequence_lags(
+            levels, lags, posterior, kept, model, recorders[0].chain.rng
+        ),
+        kept=kept,
         sample_stats=stack([recorder.stats for recorder in recorders]),
         convergence=convergence,
     )

@@ -7,7 +7,7 @@ from pyro.infer import MCMC, NUTS
 from bayestpp.data import Events
 from bayestpp.inference import mcmc, sites
 from bayestpp.inference.diagnostics import check_convergence
-from bayestpp.inference.draws import Arrays, Draws, complete, stack
+from bayestpp.inference.draws import Arrays, Draws, complete, stack, with_sequence_lags
 from bayestpp.inference.potential import Potential, free_entries
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.process import SHARP_LAG_MESSAGE, has_jumps
@@ -36,15 +36,18 @@ def run_nuts(
     recorders = mcmc.start_chains(model, events, seed, chains)
     _refuse_jumps(recorders[0], events)
     mcmc.warm_up(recorders, _START_SWEEPS, 1, lambda: None)
-    posterior, levels, stats = zip(
+    posterior, levels, lags, stats = zip(
         *(_run_chain(model, events, recorder, warmup, draws, progress) for recorder in recorders),
         strict=True,
     )
-    whole = complete(stack(list(posterior)))
+    whole = complete(stack(list(posterior)), model)
+    kept = np.arange(0, draws, _stride(draws))
     return Draws(
         posterior=whole,
-        by_sequence=stack(list(levels)),
-        kept=np.arange(0, draws, _stride(draws)),
+        by_sequence=with_sequence_lags(
+            stack(list(levels)), list(lags), whole, kept, model, recorders[0].chain.rng
+        ),
+        kept=kept,
         sample_stats=stack(list(stats)),
         convergence=check_convergence(whole, events.types),
     )
@@ -52,7 +55,9 @@ def run_nuts(
 
 def _refuse_jumps(recorder: mcmc.Recorder, events: Events) -> None:
     priors, state = recorder.chain.priors, recorder.chain.state
-    source, target = np.nonzero((priors.edge == 1) & free_variables(priors)[LAG])
+    source, target = np.nonzero(
+        (priors.edge == 1) & (free_variables(priors)[LAG] | recorder.chain.varying)
+    )
     width = np.array([onset_width(priors, values) for values in state.values[source, target]])
     if has_jumps(events.resolution, source, target, width).any():
         raise ValueError(f"method='nuts' cannot fit this model. {SHARP_LAG_MESSAGE}")
@@ -69,12 +74,12 @@ def _run_chain(
     warmup: int,
     draws: int,
     progress: bool,
-) -> tuple[list[Arrays], list[Arrays], list[Arrays]]:
+) -> tuple[list[Arrays], list[Arrays], list[dict], list[Arrays]]:
     chain = recorder.chain
     nearby = []
     for _ in range(_START_SWEEPS):
         chain.step()
-        nearby.append(sites.site_values(chain.state, recorder.latent))
+        nearby.append(sites.site_values(chain, recorder.latent))
     start = nearby.pop()
     free = free_entries(start, chain.state.edge)
     potential = Potential(model, events, start, free, nearby)
@@ -93,13 +98,14 @@ def _run_chain(
         torch.manual_seed(int(chain.rng.integers(2**62)))
         sampler.run()
     diverging = np.isin(np.arange(draws), sampler.diagnostics()["divergences"]["chain 0"])
-    posterior, levels = [], []
+    posterior, levels, lags = [], [], []
+    pairs = [tuple(pair) for pair in np.argwhere(chain.state.edge).tolist()]
     for position in sampler.get_samples()["position"]:
         values = potential.values(position)
         update_inclusion(
             chain.rng, chain.priors, chain.state
         )  # Prior draws where there is no edge.
-        absent = sites.posterior_values(chain.state, chain.priors, recorder.names)
+        absent = sites.posterior_values(chain, recorder.names)
         by_pair = {
             name: np.where(chain.state.edge, values[name], value)
             for name, value in absent.items()
@@ -107,4 +113,10 @@ def _run_chain(
         }
         posterior.append({name: values[name] for name in absent} | by_pair)
         levels.append({"level": values["level"].astype(np.float32)} if "level" in values else {})
-    return posterior, levels[:: _stride(draws)], [{"diverging": flag} for flag in diverging]
+        lags.append(dict(zip(pairs, values.get("sequence_lag", np.empty(0)).T, strict=False)))
+    return (
+        posterior,
+        levels[:: _stride(draws)],
+        lags[:: _stride(draws)],
+        [{"diverging": flag} for flag in diverging],
+    )

@@ -7,9 +7,10 @@ import torch
 from scipy import optimize
 
 from bayestpp.data import Events
-from bayestpp.inference import mcmc, sites
+from bayestpp.inference import mcmc, sites, starts
 from bayestpp.inference.draws import Arrays, Draws, complete, stack
 from bayestpp.inference.potential import Potential, free_entries
+from bayestpp.inference.variational.svi import run_centre
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.process import has_jumps
 from bayestpp.numerics.density_table import HIGH, LOG_DENSITY, LOW, look_up
@@ -33,11 +34,14 @@ def run_map(
     The trend and the levels stay at the chain's means: their joint mode is a degenerate one, with
     every spread at zero.
     """
+    if model.lags == "sequence":  # The joint mode would have every sequence's lag the same.
+        return run_centre(model, events, seed, progress, 3 * steps)
     (recorder,) = mcmc.start_chains(model, events, seed, chains=1)
     chain, visited = recorder.chain, []
+    starts.start(chain, scatter=0.0)
     for _ in range(_SWEEPS):
         chain.step()
-        visited.append((chain.state.edge.copy(), sites.site_values(chain.state, recorder.latent)))
+        visited.append((chain.state.edge.copy(), sites.site_values(chain, recorder.latent)))
     edges, draws = zip(*visited[_SWEEPS // 2 :], strict=True)
     edge = np.mean(edges, axis=0) > 0.5
     values = {
@@ -52,11 +56,10 @@ def run_map(
     potential = Potential(model, events, values, free, draws)
     found = potential.values(_climb(potential, steps))
     posterior: Arrays = {
-        name: found[name]
-        for name in sites.posterior_values(chain.state, chain.priors, recorder.names)
+        name: found[name] for name in sites.posterior_values(chain, recorder.names)
     }
     levels = {"level": found["level"].astype(np.float32)} if "level" in found else {}
-    return Draws(complete(stack([[posterior]])), stack([[levels]]))
+    return Draws(complete(stack([[posterior]]), model), stack([[levels]]))
 
 
 def _typical(name: str, draws: np.ndarray, exists: np.ndarray) -> np.ndarray:

@@ -10,15 +10,17 @@ import torch
 from pyro.poutine import Trace
 from pyro.poutine.util import site_is_subsample
 
+from bayestpp.inference.chain import Position
+from bayestpp.models.lag_laws import FAMILY_LAWS, population_law
 from bayestpp.models.layout import streams_of
 from bayestpp.models.priors import scalar_law
 from bayestpp.models.process import HawkesProcess
 from bayestpp.models.truncated import Truncated, as_array, bounds, tabulate
-from bayestpp.numerics import density_table
+from bayestpp.numerics import density_table, lag_law
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.density_table import HIGH, Tables
 from bayestpp.numerics.sampler import state as slots
-from bayestpp.numerics.sampler.state import Priors, State
+from bayestpp.numerics.sampler.state import Priors
 from bayestpp.numerics.trend import pseudo_events, time_shares
 
 Site = Mapping[str, Any]
@@ -26,6 +28,7 @@ Site = Mapping[str, Any]
 # Each tabulated site's variable, and its number of dimensions.
 VARIABLES = {
     "lag": (slots.LAG, 2),
+    "lag_sd": (slots.LAG_SD, 2),
     "onset_share": (slots.ONSET, 2),
     "onset_width": (slots.ONSET, 2),
     "decay": (slots.DECAY, 2),
@@ -37,7 +40,7 @@ VARIABLES = {
     "inclusion": (slots.INCLUSION, 0),
 }
 # Sites whose priors are built into the moves.
-STRUCTURAL = ("trend_steps", "activity", "own_level")
+STRUCTURAL = ("trend_steps", "activity", "own_level", "sequence_lag")
 KNOWN = (*VARIABLES, *STRUCTURAL, "edge", "trend", "trend_floor", "level", "events")
 
 
@@ -67,7 +70,7 @@ def process_of(trace: Trace) -> HawkesProcess:
     return process
 
 
-def _is_derived(site: Site) -> bool:
+def is_derived(site: Site) -> bool:
     """Whether a site still has the value that the program computed for it."""
     law = site["fn"]
     while not isinstance(law, dist.Delta) and hasattr(law, "base_dist"):
@@ -95,7 +98,7 @@ def read_priors(trace: Trace) -> Priors:
     relative = "onset_share" in sites
     for name in (*STRUCTURAL, "trend", "level", *["onset_width"] * relative):
         site = sites.get(name)
-        if site and site["is_observed"] and not _is_derived(site):
+        if site and site["is_observed"] and not is_derived(site):
             raise ValueError(
                 f"The sampler cannot hold {name!r} fixed. Condition on a variable that takes a "
                 "prior."
@@ -122,6 +125,7 @@ def read_priors(trace: Trace) -> Priors:
             if "inclusion" in sites
             else as_array(scalar_law(sites["edge"]["fn"]).probs)[pair]
         )
+    law = scalar_law(sites["sequence_lag"]["fn"]) if "sequence_lag" in sites else None
     return Priors(
         tables=tables,
         row=row,
@@ -130,18 +134,29 @@ def read_priors(trace: Trace) -> Priors:
         levels="own_level" in sites,
         time_shares=time_shares(process.knots, events.duration),
         pseudo_events=pseudo_events(streams_of(events, process.knots)),
-        max_lag=float(tables.frame[row[slots.LAG], HIGH].max()),
-        lag_family=0,
+        max_lag=float(law.max_lag if law else tables.frame[row[slots.LAG], HIGH].max()),
+        lag_family=list(FAMILY_LAWS.values()).index(type(law)) if law else lag_law.SHARED,
     )
 
 
-def site_values(state: State, names: list[str]) -> dict[str, Floats]:
+def _sequence_lags(chain: Position) -> Floats:
+    """``[sequence, candidate pair]`` lags; draws from the population law where there is no edge."""
+    state, priors, pair = chain.state, chain.priors, np.nonzero(chain.priors.edge)
+    values, family = state.values[pair], lag_law.FAMILIES[priors.lag_family]
+    law = population_law(family, values[:, slots.LAG], values[:, slots.LAG_SD], priors.max_lag)
+    shares = torch.from_numpy(chain.rng.random((len(state.activity), len(values))))
+    return np.where(state.edge[pair], state.sequence_lag[pair].T, law.icdf(shares).numpy())
+
+
+def site_values(chain: Position, names: list[str]) -> dict[str, Floats]:
     """The values of the named latent sites."""
-    values = {}
+    state, values = chain.state, {}
     for name in names:
         if name in VARIABLES:
             variable, dims = VARIABLES[name]
             values[name] = np.array(state.values[(0,) * (2 - dims)][..., variable])
+        elif name == "sequence_lag":
+            values[name] = _sequence_lags(chain)
         elif name == "trend_steps":
             step_size = state.values[0, :, slots.ROUGHNESS, None] / math.sqrt(state.trend.shape[1])
             values[name] = np.diff(state.log_trend) / step_size
@@ -153,9 +168,10 @@ def site_values(state: State, names: list[str]) -> dict[str, Floats]:
     return values
 
 
-def posterior_values(state: State, priors: Priors, names: list[str]) -> dict[str, np.ndarray]:
+def posterior_values(chain: Position, names: list[str]) -> dict[str, np.ndarray]:
     """One draw of the population's variables, for a model with the named sites."""
-    draw: dict[str, np.ndarray] = site_values(state, [name for name in VARIABLES if name in names])
+    state = chain.state
+    draw: dict[str, np.ndarray] = site_values(chain, [name for name in VARIABLES if name in names])
     draw["edge"] = state.edge.astype(np.int8)
     if "onset_share" in draw:
         draw["onset_width"] = 2 * draw["lag"] * draw.pop("onset_share")

@@ -37,6 +37,7 @@ def make_tuning(types: int) -> Tuning:
         log_step=np.full((*pair, proposals.KINDS), -1.0),
         tally=np.zeros((*pair, proposals.KINDS, 2)),
         effort=np.full(pair, 2.0),
+        carrying=np.ones(pair),
         visits=np.ones(pair),
     )
 

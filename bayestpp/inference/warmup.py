@@ -6,7 +6,7 @@ from bayestpp.inference import tuning
 from bayestpp.inference.births import BirthPlanner
 from bayestpp.inference.chain import Chain
 from bayestpp.numerics.compiled import Floats
-from bayestpp.numerics.sampler.proposals import FITTED, PROFILED, Tuning
+from bayestpp.numerics.sampler.proposals import CARRIED, FITTED, PROFILED, Tuning
 from bayestpp.numerics.sampler.state import LAG, free_variables
 
 _FEWEST_DRAWS = 25
@@ -33,11 +33,13 @@ def tune(chains: list[Chain], since: int, shortfall: Floats | float = 1.0) -> No
     counts = np.bincount(pairs, minlength=types * types).reshape(types, types)
     seen, free = counts / len(history), free_variables(priors)
     fit = tuning.make_tuning(types)
-    share, effort = _weigh(sum(chain.tuning.tally for chain in chains), first.tuning)  # type: ignore[arg-type]
+    tally = np.sum([chain.tuning.tally for chain in chains], axis=0)
+    share, effort = _weigh(tally, first.tuning)
     for source, target in np.argwhere(counts >= _FEWEST_DRAWS):
         pair, rows = (source, target), pairs == source * types + target
         tuning.fit_edge(fit, free, pair, values[rows], baselines[rows])
-        if fit.fitted[pair] and free[LAG, *pair] and share[pair] > 0.1 and seen[pair] > 0.5:
+        jagged = free[LAG, *pair] and not first.varying
+        if fit.fitted[pair] and jagged and share[pair] > 0.1 and seen[pair] > 0.5:
             tuning.profile_edge(fit, streams, priors, first.state, pair, values[rows])
     fit.profile_share[:] *= share
     large = streams.effect_offsets[:, -1] - streams.effect_offsets[:, 0] > _LARGE
@@ -45,6 +47,8 @@ def tune(chains: list[Chain], since: int, shortfall: Floats | float = 1.0) -> No
     fit.visits[:] = np.clip(
         first.tuning.visits * shortfall, np.where((abs(seen - 0.5) < 0.45) & ~large, 3, 1), 12
     )
+    tried, accepted = tally[:, :, CARRIED + FITTED].transpose(2, 0, 1)
+    fit.carrying[:] = np.clip(20 * (accepted + 0.2) / (tried + 5), 0.3, 4.0)
     planner = BirthPlanner(streams, priors)
     planner.rescan(first.state, priors.edge != 0)
     planner.schedule(first.state, seen)

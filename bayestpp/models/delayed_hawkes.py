@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -16,19 +16,22 @@ from torch import Tensor
 from bayestpp.data import Events
 from bayestpp.models import layout
 from bayestpp.models.graph import Pairs, candidate_pairs, check_pairs
+from bayestpp.models.lag_laws import FAMILY_LAWS, matching_law
 from bayestpp.models.parameters import check_knots, check_parameters
 from bayestpp.models.priors import Distribution, check_priors, default_priors, double, prepare_prior
 from bayestpp.models.process import MAX_EVENTS, HawkesProcess, Parameters
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics import likelihood, profile, simulate
 from bayestpp.numerics.compiled import Floats
+from bayestpp.numerics.lag_law import FAMILIES
 from bayestpp.numerics.trend import pseudo_events, time_shares
 
 if TYPE_CHECKING:
     from bayestpp.results.fit import Fit
 
 _CHOICES = {
-    "lags": ("shared", "none"),
+    "lags": ("shared", "sequence", "none"),
+    "lag_family": FAMILIES,
     "onset": ("smooth", "sharp"),
     "baseline": ("flexible", "constant"),
 }
@@ -46,8 +49,11 @@ class DelayedHawkes:
     max_lag : float, optional
         The longest lag considered, in the data's unit. By default it follows the data's time
         scale, and a fit prints it.
-    lags : {"shared", "none"}
-        One lag per edge, or the classical Hawkes process.
+    lags : {"shared", "sequence", "none"}
+        One lag per edge; each sequence's own, drawn from a population law; or none, which is the
+        classical Hawkes process.
+    lag_family : {"normal", "lognormal", "exponential"}
+        The population law of sequence lags, truncated to [0, ``max_lag``].
     onset : {"smooth", "sharp"}
         Whether the lag also varies from event to event, by a learned amount.
     graph : iterable of (source, target), optional
@@ -73,7 +79,9 @@ class DelayedHawkes:
     """
 
     max_lag: float | None = None
-    lags: Literal["shared", "none"] = "shared"
+    _: KW_ONLY
+    lags: Literal["shared", "sequence", "none"] = "shared"
+    lag_family: Literal["normal", "lognormal", "exponential"] = "normal"
     onset: Literal["smooth", "sharp"] = "smooth"
     graph: Pairs | None = None
     forbid: Pairs = ()
@@ -153,8 +161,8 @@ class DelayedHawkes:
         source, target = np.nonzero(allowed)
         zero = torch.zeros(types, types, dtype=torch.float64)
 
-        def sample(name: str, dims: int, prior: str | None = None) -> Tensor:
-            law = priors[prior or name].expand((types,) * dims)
+        def sample(name: str, dims: int) -> Tensor:
+            law = priors[name].expand((types,) * dims)
             if isinstance(law, dist.Delta):
                 return pyro.deterministic(name, law.v, event_dim=dims)
             return pyro.sample(name, law.to_event(dims)).double()
@@ -176,6 +184,7 @@ class DelayedHawkes:
         lag, width = zero, zero
         if self.lags != "none":
             lag = sample("lag", 2)
+        lag_sd = sample("lag_sd", 2) if "lag_sd" in priors else lag
         if "onset_share" in priors:
             width = pyro.deterministic(
                 "onset_width", 2 * lag * sample("onset_share", 2), event_dim=2
@@ -196,15 +205,28 @@ class DelayedHawkes:
         levels = self.has_levels(events)
         if levels:
             shape, loading = sample("level_sd", 1) ** -2, sample("activity_sd", 1)
-        with pyro.plate("sequence", sequences, dim=-1):
+        with pyro.plate("sequence", sequences, dim=-1) as batch:
+            assert batch is not None
+            own_lag = lag[..., source, target]
+            if self.lags == "sequence":
+                law = FAMILY_LAWS[self.lag_family](
+                    own_lag, lag_sd[..., source, target], model.max_lag or 0.0
+                )
+                own_lag = pyro.sample(
+                    "sequence_lag",
+                    law.expand((*law.batch_shape[:-2], len(batch), len(source))).to_event(1),
+                )
             if levels:
                 activity = pyro.sample("activity", _standard_normal())[..., None]
                 own = pyro.sample("own_level", dist.Gamma(shape, shape).to_event(1))
                 level = own * (loading * (activity - loading / 2)).exp()
                 baseline = baseline * pyro.deterministic("level", level, event_dim=1)
-            by_pair = (value[..., source, target] for value in (edge, branching, decay, lag, width))
+            on, strength, rate, box = (
+                value[..., source, target] for value in (edge, branching, decay, width)
+            )
+            parameters = Parameters(on, strength, rate, own_lag, box, baseline, trend)
             process = HawkesProcess(
-                events, knots, source, target, Parameters._make([*by_pair, baseline, trend])
+                layout.minibatch(events, batch.numpy()), knots, source, target, parameters
             )
             return pyro.sample("events", process, obs=process.observed)
 
@@ -218,14 +240,25 @@ class DelayedHawkes:
         Parameters
         ----------
         events : Events
-        method : {"mcmc", "map", "nuts"}
-            The exact sampler; a quick point estimate; or Pyro's NUTS, on a known graph.
+        method : {"mcmc", "svi", "amortized", "map", "nuts"}
+            The exact sampler; variational inference; the same with a Transformer as the guide for
+            sequence lags; a quick point estimate; or Pyro's NUTS, on a known graph.
         seed : int, optional
-            The same seed gives the same draws, on any number of threads.
+            The same seed gives the same draws.
         progress : bool, default True
             Whether to print the settings and a progress bar.
         chains, warmup, draws, threads : int, optional
             For the samplers. By default the exact one draws until it has converged.
+        beta : float, default 1
+            For the variational engines, the weight of the KL term.
+        anneal : int, default 0
+            Steps over which that weight rises from a tenth of ``beta``.
+        steps : int, optional
+            By default training goes on until the guide has settled.
+        valid : Events, optional
+            Held-out events. Training stops when their likelihood no longer rises.
+        guide, encoder, refine, embeddings, batch_size, device
+            See `HawkesGuide`, whose ``family`` is ``guide`` here.
 
         Returns
         -------
@@ -264,10 +297,7 @@ class DelayedHawkes:
         max_events : int
             Past this many events the simulation stops with a ``ValueError``.
         """
-        if types is None:
-            types = max(
-                (1, *np.shape(parameters.get(name, 0)))[-1] for name in ("baseline", "branching")
-            )
+        types = _count_types(parameters) if types is None else types
         labels = tuple(range(types) if isinstance(types, Integral) else types)  # type: ignore[arg-type]
         if len(set(labels)) < max(len(labels), 1):
             raise ValueError(f"types must be distinct labels, at least one; got {labels!r}.")
@@ -279,10 +309,50 @@ class DelayedHawkes:
         )
         values, knots = check_parameters(parameters, len(labels), duration, self.knots, self.lags)
         rng = np.random.default_rng(seed)
+        if self.lags == "sequence" and "sequence_lag" not in values:
+            values["sequence_lag"] = torch.from_numpy(
+                self.draw_lags(parameters, sequences, rng, types=len(labels))
+            )
         edges, level, trend = _arrays(values)
         time, offsets = simulate.simulate(rng, edges, level, knots, trend, duration, max_events)
         time = simulate.floor_to_ticks(time, offsets, tick, np.zeros(level.shape))
         return Events.from_arrays(time, offsets, duration, labels, resolution=tick, unit=unit)
+
+    def draw_lags(
+        self,
+        parameters: Mapping[str, Any],
+        sequences: int,
+        seed: int | np.random.Generator | None = None,
+        *,
+        types: int | None = None,
+    ) -> Floats:
+        """Draw ``sequence_lag``, as ``[sequence, source, target]``, to simulate with known lags.
+
+        The lags have the ``lag`` and ``lag_sd`` of ``parameters`` as their mean and deviation.
+        """
+        values, _ = check_parameters(
+            parameters,
+            types or _count_types(parameters),
+            np.ones(sequences),
+            self.knots,
+            "sequence",
+        )
+        lag, lag_sd, rng = (
+            as_array(values["lag"]),
+            as_array(values["lag_sd"]),
+            np.random.default_rng(seed),
+        )
+        varies = (lag > 0) & ((lag_sd > 0) | (self.lag_family == "exponential"))
+        lags = np.repeat(lag[None], sequences, axis=0)
+        for pair in map(tuple, np.argwhere(varies & (as_array(values["branching"]) > 0))):
+            law = matching_law(
+                self.lag_family,
+                lag[pair],
+                lag_sd[pair],
+                self.max_lag or 1e3 * (lag[pair] + lag_sd[pair]),
+            )
+            lags[:, *pair] = law.icdf(torch.from_numpy(rng.random(sequences))).numpy()
+        return lags
 
     def log_likelihood(self, parameters: Mapping[str, Any], events: Events) -> Any:
         """The log-likelihood of the scored events, in nats.
@@ -305,6 +375,13 @@ class DelayedHawkes:
             parameters, len(events.types), events.duration, self.knots, self.lags
         )
         live = as_array(values["edge"] * values["branching"]) > 0
+        varying = self.lags == "sequence" and (
+            self.lag_family == "exponential" or values["lag_sd"].any()
+        )
+        if varying and "sequence_lag" not in values:
+            raise ValueError(
+                "parameters must include 'sequence_lag', since the lags differ between sequences."
+            )
         if values["branching"].requires_grad:  # A candidate at zero still has a slope.
             live |= self.candidates(events.types) & (as_array(values["edge"] * values["decay"]) > 0)
         source, target = np.nonzero(live)
@@ -358,9 +435,18 @@ class DelayedHawkes:
             names += ["edge", "inclusion"]
         if self.lags != "none":
             names += ["lag", *(["onset_share", "onset_width"] if self.onset == "smooth" else [])]
+        if self.lags == "sequence" and self.lag_family != "exponential":
+            names += ["lag_sd"]
         if self.baseline == "flexible":
             names += ["level_sd", "activity_sd", "trend_roughness"]
         return names
+
+
+def _count_types(parameters: Mapping[str, Any]) -> int:
+    return max(
+        (1, *np.shape(parameters.get(name, 0)))[-1]
+        for name in ("baseline", "branching", "decay", "lag")
+    )
 
 
 def _standard_normal(*shape: int) -> Distribution:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayestpp.data import Events
-from bayestpp.numerics.compiled import Floats
+from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.streams import Streams, build_streams
 from bayestpp.numerics.trend import time_shares
 
@@ -15,6 +15,7 @@ FLAT = np.zeros(1)  # The knots of a constant baseline.
 
 # Events never change, so their last layout is kept for as long as they live.
 _LAYOUTS: weakref.WeakKeyDictionary[Events, Streams] = weakref.WeakKeyDictionary()
+_BATCHES: weakref.WeakKeyDictionary[Events, tuple[Ints, Events]] = weakref.WeakKeyDictionary()
 
 
 def streams_of(events: Events, knots: Floats) -> Streams:
@@ -31,6 +32,16 @@ def streams_of(events: Events, knots: Floats) -> Streams:
             knots,
         )
     return streams
+
+
+def minibatch(events: Events, batch: Ints) -> Events:
+    """The sequences at these positions. A guide and its model get the same object."""
+    if np.array_equal(batch, np.arange(len(events.sequences))):
+        return events
+    last = _BATCHES.get(events)
+    if last is None or not np.array_equal(last[0], batch):
+        last = _BATCHES[events] = batch.copy(), events.take(batch)
+    return last[1]
 
 
 def default_max_lag(events: Events) -> float:

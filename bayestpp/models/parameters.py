@@ -12,7 +12,16 @@ from bayestpp.models.truncated import as_array
 from bayestpp.numerics.compiled import Floats
 
 # Variables of a posterior draw that follow from the others, or only shape their priors.
-_IGNORED = ("delay", "inclusion", "level_sd", "activity_sd", "trend_roughness", "onset_share")
+_IGNORED = (
+    "delay",
+    "inclusion",
+    "level_sd",
+    "activity_sd",
+    "trend_roughness",
+    "onset_share",
+    "untruncated_lag",
+    "untruncated_lag_sd",
+)
 
 
 def check_knots(knots: Any, argument: str) -> Floats:

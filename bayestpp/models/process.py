@@ -15,7 +15,7 @@ from bayestpp.data import Events
 from bayestpp.data.grids import offsets_from_sizes
 from bayestpp.models.layout import streams_of
 from bayestpp.models.truncated import as_array
-from bayestpp.numerics import likelihood, simulate, trend
+from bayestpp.numerics import likelihood, profile, simulate, trend
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.streams import Streams
 
@@ -24,7 +24,7 @@ MAX_EVENTS = 20_000_000
 SHARP_LAG_MESSAGE = (
     "With a sharp onset on exact times the likelihood falls by jumps as a lag grows, and a "
     "gradient cannot see them, so it would point the wrong way. Use onset='smooth', give the "
-    "clock's resolution, fix the lags, or fit with method='mcmc'."
+    "clock's resolution, or fit with method='mcmc' or 'svi', whose ProfileELBO sees the jumps."
 )
 
 
@@ -165,8 +165,20 @@ class HawkesProcess(dist.TorchDistribution):
         time = simulate.floor_to_ticks(time, offsets, events.resolution, events.phase)
         return torch.from_numpy(_table(time, offsets)[time >= 0])
 
-    def _arguments(self, index: tuple[int, ...]) -> tuple[Any, ...]:
-        """One batch element's live edges, as the compiled passes take them."""
+    def without_lag_gradient(self) -> Self:
+        """The same process, with no gradient flowing to its lags."""
+        parameters = self.parameters._replace(lag=self.parameters.lag.detach())
+        return type(self)(self.events, self.knots, self.source, self.target, parameters)
+
+    def rest(self) -> profile.Rest:
+        """What the lag profile of any candidate pair needs. Pairs that are off have one too."""
+        source, target, *values = self._arguments((), every=True)
+        *by_edge, level, shape = map(as_array, values)
+        edges, on = likelihood.Edges(source, target, *by_edge), as_array(self.parameters.edge) > 0
+        return profile.Rest(streams_of(self.events, self.knots), edges, on, level, shape)
+
+    def _arguments(self, index: tuple[int, ...], every: bool = False) -> tuple[Any, ...]:
+        """One batch element's live edges, or ``every`` pair, as the compiled passes take them."""
 
         def element(value: Tensor, dims: int) -> Tensor:
             value = value[(None,) * (len(self.batch_shape) + dims - value.dim())]
@@ -175,11 +187,12 @@ class HawkesProcess(dist.TorchDistribution):
             ].double()
 
         values = Parameters(*map(element, self.parameters, _EVENT_DIMS))  # type: ignore[arg-type]
-        live = np.flatnonzero(as_array(values.edge[0]))
+        edge = torch.ones_like(values.edge[0]) if every else values.edge[0]
+        live = np.flatnonzero(as_array(edge))
         return (
             self.source[live],
             self.target[live],
-            (values.edge[0] * values.branching[0])[live],
+            (edge * values.branching[0])[live],
             values.decay[0, live],
             values.lag[:, live].T,
             values.onset_width[0, live],

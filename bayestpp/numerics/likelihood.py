@@ -110,7 +110,7 @@ def _background(
 
 
 @compiled
-def _add_edge(
+def _edge_rate(
     streams: Streams,
     edges: Edges,
     edge: int,
@@ -118,9 +118,8 @@ def _add_edge(
     rate: Floats,
     integral: Floats,
     slopes: Slopes | None,
-    rates: Rates,
 ) -> None:
-    source, target, branching = edges.source[edge], edges.target[edge], edges.branching[edge]
+    source, target = edges.source[edge], edges.target[edge]
     decay, lags, width = edges.decay[edge], edges.lag[edge], edges.width[edge]
     excite(
         streams,
@@ -136,9 +135,14 @@ def _add_edge(
         integral,
         slopes,
     )
-    excited = of_type(rates.excited, streams.effect_offsets, target)
-    add_scaled(excited, branching, rate[: len(excited)])
-    add_scaled(rates.excited_integral[target], branching, integral)
+
+
+@compiled
+def _add_edge(
+    offsets: Ints, branching: float, rate: Floats, integral: Floats, excited: Floats, total: Floats
+) -> None:
+    add_scaled(excited[offsets[0] :], branching, rate[: offsets[-1] - offsets[0]])
+    add_scaled(total, branching, integral)
 
 
 @compiled
@@ -173,7 +177,8 @@ def sequence_totals(streams: Streams, rates: Rates) -> Floats:
     return result
 
 
-def _background_rates(streams: Streams, level: Floats, shape: Floats) -> Rates:
+def background_rates(streams: Streams, level: Floats, shape: Floats) -> Rates:
+    """The rates with no edges."""
     effects = len(streams.effect_time)
     rates = Rates(
         np.empty(effects), np.zeros(effects), np.empty(level.shape), np.zeros(level.shape)
@@ -184,12 +189,29 @@ def _background_rates(streams: Streams, level: Floats, shape: Floats) -> Rates:
 
 def compute_rates(streams: Streams, edges: Edges, level: Floats, shape: Floats) -> Rates:
     """Rates for ``[type, sequence]`` background levels and a ``[type, step]`` trend."""
-    rates = _background_rates(streams, level, shape)
+    rates = background_rates(streams, level, shape)
     scratch = make_scratch(streams)
     rate, integral = np.empty(longest(streams.effect_offsets)), np.empty(level.shape[1])
     for edge in range(len(edges.source)):
-        _add_edge(streams, edges, edge, scratch, rate, integral, None, rates)
+        target = edges.target[edge]
+        _edge_rate(streams, edges, edge, scratch, rate, integral, None)
+        _add_edge(
+            streams.effect_offsets[target],
+            edges.branching[edge],
+            rate,
+            integral,
+            rates.excited,
+            rates.excited_integral[target],
+        )
     return rates
+
+
+def edge_rate(streams: Streams, edges: Edges, edge: int) -> tuple[Floats, Floats]:
+    """One edge's rate at its target's effects, and its integral by sequence."""
+    offsets = streams.effect_offsets[edges.target[edge]]
+    rate, integral = np.empty(offsets[-1] - offsets[0]), np.empty(len(offsets) - 1)
+    _edge_rate(streams, edges, edge, make_scratch(streams), rate, integral, None)
+    return edges.branching[edge] * rate, edges.branching[edge] * integral
 
 
 def log_likelihood(streams: Streams, edges: Edges, level: Floats, shape: Floats) -> Floats:
@@ -205,7 +227,7 @@ def log_likelihood_and_gradient(
     The slope in the lag is that between jumps, so it means nothing for a sharp onset on exact
     times.
     """
-    rates = _background_rates(streams, level, shape)
+    rates = background_rates(streams, level, shape)
     scratch = make_scratch(streams)
     ages = np.empty_like(scratch.memory)
     types, sequences = level.shape
@@ -220,7 +242,15 @@ def log_likelihood_and_gradient(
         for edge, rate in zip(parents, terms, strict=True):
             integral = by_edge[edge]
             slopes = Slopes(rate[1:], integral[1:], ages)
-            _add_edge(streams, edges, edge, scratch, rate[0], integral[0], slopes, rates)
+            _edge_rate(streams, edges, edge, scratch, rate[0], integral[0], slopes)
+            _add_edge(
+                offsets,
+                edges.branching[edge],
+                rate[0],
+                integral[0],
+                rates.excited,
+                rates.excited_integral[target],
+            )
             integral *= -1
         inverse = inverse_rate[rows]
         with np.errstate(divide="ignore"):

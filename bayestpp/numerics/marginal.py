@@ -171,3 +171,18 @@ def without_levels(streams: Streams, rates: Rates, level_sd: Floats, activity_sd
             log_factor += factor - rates.excited_integral[target, sequence]
         result[sequence] = log_factor + _integrate_activity(polynomials, buffers)
     return result
+
+
+def likely_levels(streams: Streams, rates: Rates, spread: Floats) -> Floats:
+    """Rough ``[type, sequence]`` levels, by a few steps of EM from ``rates`` at level 1."""
+    level, variance = np.ones(rates.background_integral.shape), spread[:, None] ** 2
+    cell = np.repeat(np.arange(level.size), np.diff(streams.effect_offsets).ravel())
+    for _ in range(3):
+        background = level.ravel()[cell] * rates.background
+        counts = np.bincount(
+            cell, streams.effect_weight * background / (background + rates.excited), level.size
+        )
+        level = (1 + variance * counts.reshape(level.shape)) / (
+            1 + variance * rates.background_integral
+        )
+    return level

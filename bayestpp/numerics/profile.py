@@ -6,6 +6,7 @@ over the events therefore gives the whole grid, by multiply-adds that vectorise.
 
 import numpy as np
 
+from bayestpp.numerics import likelihood
 from bayestpp.numerics.clock import clearance
 from bayestpp.numerics.compiled import Floats, at, compiled, exp, fill, find, inlined, inner, log
 from bayestpp.numerics.excitation import (
@@ -121,9 +122,7 @@ def add_profile(
     streams: Streams,
     source: int,
     target: int,
-    branching: float,
-    decay: float,
-    width: float,
+    kernel: tuple[float, float, float],
     rest: Floats,
     grid: Floats,
     scratch: Scratch,
@@ -132,9 +131,11 @@ def add_profile(
 ) -> None:
     """Add to ``out`` what the edge adds to each sequence's log-likelihood at each lag.
 
-    ``rest`` is the rate at the target's effects without this edge. ``grid`` (rising along each
-    row) and ``out`` have a row per sequence, or one for all. ``buffers`` is three such rows.
+    ``kernel`` is the branching, decay and onset width. ``rest`` is the rate at the target's effects
+    without this edge. ``grid`` (rising along each row) and ``out`` have a row per sequence, or one
+    for all. ``buffers`` is three such rows.
     """
+    branching, decay, width = kernel
     memory, growth, excited = scratch.memory, buffers[0], buffers[1]
     remember(streams, source, decay, memory)
     cause_tick, effect_tick = streams.tick[source], streams.tick[target]
@@ -214,8 +215,7 @@ def _add_profile(
     buffers: Floats,
     out: Floats,
 ) -> None:
-    branching, decay, width = kernel
-    add_profile(streams, source, target, branching, decay, width, rest, grid, scratch, buffers, out)
+    add_profile(streams, source, target, kernel, rest, grid, scratch, buffers, out)
 
 
 def lag_profile(
@@ -236,3 +236,56 @@ def lag_profile(
     kernel = float(branching), float(decay), float(width)
     _add_profile(streams, source, target, kernel, rest, grid, make_scratch(streams), buffers, out)
     return out
+
+
+class Rest:
+    """The rate at each target's effects from the edges that are ``on``, less any one."""
+
+    def __init__(
+        self,
+        streams: Streams,
+        edges: likelihood.Edges,
+        on: np.ndarray,
+        level: Floats,
+        shape: Floats,
+    ) -> None:
+        self._streams, self._edges, self._on = streams, edges, on
+        self._rates = likelihood.background_rates(streams, level, shape)
+        self._parts: dict[int, Floats] = {}
+
+    def profile(self, edge: int, lags: Floats, by_sequence: bool, factor: float = 1.0) -> Floats:
+        """`lag_profile` of one edge, with its target's background multiplied by ``factor``."""
+        source, target, branching, decay, _, width = (column[edge] for column in self._edges)
+        return lag_profile(
+            self._streams,
+            source,
+            target,
+            branching,
+            decay,
+            width,
+            self._rate(edge, factor),
+            lags,
+            by_sequence,
+        )
+
+    def background_gain(self, edge: int, factor: float, other_factor: float) -> float:
+        """The log-likelihood without an edge at one background factor, less that at another."""
+        target = self._edges.target[edge]
+        weight = self._streams.effect_weight[slice(*self._streams.effect_offsets[target, [0, -1]])]
+        logs = np.log(self._rate(edge, factor) / self._rate(edge, other_factor))
+        return float(
+            (weight * logs).sum()
+            - (factor - other_factor) * self._rates.background_integral[target].sum()
+        )
+
+    def _rate(self, edge: int, factor: float) -> Floats:
+        target = self._edges.target[edge]
+        rate = (
+            factor * self._rates.background[slice(*self._streams.effect_offsets[target, [0, -1]])]
+        )
+        for other in np.flatnonzero(self._on & (self._edges.target == target)).tolist():
+            if other != edge:
+                if other not in self._parts:
+                    self._parts[other] = likelihood.edge_rate(self._streams, self._edges, other)[0]
+                rate += self._parts[other]
+        return rate

@@ -8,10 +8,10 @@ import pandas as pd
 from bayestpp.data import Events
 from bayestpp.data.labels import as_index
 from bayestpp.inference.draws import Arrays
+from bayestpp.inference.scores import model_streams
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.numerics.clock import hidden_share
 from bayestpp.numerics.twins import find_twins
-from bayestpp.results.scores import model_streams
 
 SUMMARISED = ("branching", "lag", "delay", "decay", "lag_sd", "onset_width")
 

@@ -9,11 +9,14 @@ from matplotlib.figure import Figure
 
 from bayestpp.results.fit import Fit
 
-FILES = ("edges.csv", "posterior.nc", "graph.png")
+FILES = ("edges.csv", "posterior.nc", "graph.png", "lags.csv")
 
 
-def write_results(fit: Fit, folder: Path) -> None:
-    """Write `FILES`. Earlier ones are replaced only once all the new ones are complete."""
+def write_results(fit: Fit, folder: Path) -> list[str]:
+    """Write `FILES`, the last only for sequence lags, and return the names written.
+
+    Earlier files are replaced only once all the new ones are complete.
+    """
     table = fit.edges()
     figure = Figure(
         figsize=(14, max(6.0, 1.5 + 0.3 * min((table["probability"] > 0.5).sum(), 40))),
@@ -23,12 +26,16 @@ def write_results(fit: Fit, folder: Path) -> None:
     fit.plot_graph(ax=graph)
     fit.plot_lags(ax=lags)
     with tempfile.TemporaryDirectory(dir=folder) as name:
-        table_path, posterior_path, figure_path = (Path(name, file) for file in FILES)
+        table_path, posterior_path, figure_path, lags_path = (Path(name, file) for file in FILES)
         as_spreadsheet_text(table).to_csv(table_path, index=False)
         fit.to_netcdf(posterior_path)
         figure.savefig(figure_path, dpi=130)
-        for file in FILES:
+        if fit.model.lags == "sequence":
+            as_spreadsheet_text(fit.lags()).to_csv(lags_path, index=False)
+        written = [file for file in FILES if Path(name, file).exists()]
+        for file in written:
             os.replace(Path(name, file), folder / file)
+    return written
 
 
 def as_spreadsheet_text(table: pd.DataFrame) -> pd.DataFrame:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import logsumexp
 
 from bayestpp.data import Events
+from bayestpp.inference import scores
 from bayestpp.inference.diagnostics import Convergence
-from bayestpp.inference.draws import Draws
+from bayestpp.inference.draws import Draws, spaced
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.numerics.simulate import spectral_radius
-from bayestpp.results import edge_table, inference_data, scores
+from bayestpp.results import edge_table, inference_data, lag_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,6 +41,11 @@ class Fit:
     def convergence(self) -> Convergence | None:
         """The worst R-hat and ESS among the baselines and the edges found, if there are chains."""
         return self._draws.convergence
+
+    @property
+    def losses(self) -> np.ndarray | None:
+        """Minus the ELBO at each step, if the engine was a variational one."""
+        return self._draws.losses
 
     @cached_property
     def idata(self) -> Any:
@@ -78,6 +83,37 @@ class Fit:
             np.lexsort((-table["branching"], -table["probability"].round(2)))
         ].reset_index(drop=True)
 
+    def lags(
+        self, events: Events | None = None, interval: float = 0.9, *, exact: bool = True
+    ) -> pd.DataFrame:
+        """Each sequence's lags, for the edges with probability over 0.5.
+
+        Parameters
+        ----------
+        events : Events, optional
+            New sequences, which need no refit. By default the fitted ones.
+        interval : float
+        exact : bool
+            If false, an amortized fit's encoder answers alone, which is faster and less precise.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``sequence, source, target``; the ``lag``'s mean and its ``_low`` and ``_high`` ends;
+            the number of cause-effect ``pairs`` in reach of the lag; and ``population``, true
+            where the row is the population's law: the cause never occurred, or lags are shared.
+        """
+        edge_table.interval_shares(interval)
+        return lag_table.as_table(*self._lags_of(events, exact), interval)
+
+    def lag_densities(self, events: Events | None = None, *, exact: bool = True) -> xr.DataArray:
+        """The full densities behind `lags`, as ``[sequence, pair, point]``.
+
+        Its coordinates give each pair's ``source`` and ``target``, and at each point the ``lag``
+        and the ``population``'s density.
+        """
+        return lag_table.as_densities(*self._lags_of(events, exact))
+
     def log_likelihood(self, events: Events) -> pd.DataFrame:
         """The posterior predictive log density of each sequence, for held-out events.
 
@@ -89,12 +125,13 @@ class Fit:
             By sequence, ``log_likelihood`` in nats and the number of ``events`` scored.
         """
         events = events.conform(self.events.types, self.events.unit)
-        by_draw = scores.sequence_scores(self.model, events, self._draws.posterior, _SCORED_DRAWS)
+        most = _SCORED_DRAWS // 4 if self.model.lags == "sequence" else _SCORED_DRAWS
+        total = scores.predictive_scores(self.model, events, self._draws.posterior, most)
         scored = np.diff(np.concatenate([[0], np.cumsum(events.scored)])[events.offsets]).sum(
             axis=0
         )
         return pd.DataFrame(
-            {"log_likelihood": logsumexp(by_draw, axis=0) - np.log(len(by_draw)), "events": scored},
+            {"log_likelihood": total, "events": scored},
             index=events.sequences.rename("sequence"),
         )
 
@@ -157,6 +194,20 @@ class Fit:
             lines.append(f"and {len(found) - _EDGES_SHOWN} more in .edges()")
         return "\n".join(lines)
 
+    def _lags_of(self, events: Events | None, exact: bool) -> tuple[lag_table.LagPosterior, Events]:
+        if not exact and self.method != "amortized":
+            raise ValueError("exact=False needs the encoder of a fit with method='amortized'.")
+        if events is None and exact:
+            return self._own_lags, self.events
+        events = (
+            self.events if events is None else events.conform(self.events.types, self.events.unit)
+        )
+        return lag_table.infer_lags(self.model, events, self._draws, exact), events
+
+    @cached_property
+    def _own_lags(self) -> lag_table.LagPosterior:
+        return lag_table.infer_lags(self.model, self.events, self._draws, exact=True)
+
     def _found(self, probability: float) -> pd.DataFrame:
         table = self.edges()
         return table[table["probability"] > probability]
@@ -168,8 +219,15 @@ class Fit:
             "max_lag": self.model.max_lag,
             "unit": self.events.unit or "",
         }
-        score = partial(scores.sequence_scores, self.model, self.events, self._draws.posterior)
-        return inference_data.groups(self.events, self._draws, self.model.knots, attributes, score)
+        posterior = self._draws.posterior
+        scored = np.arange(posterior["edge"].shape[1])
+        if self.model.lags == "sequence":  # Integrating the lags out costs too much for all draws.
+            scored = spaced(len(scored), _SCORED_DRAWS // len(posterior["edge"]))
+            posterior = {name: values[:, scored] for name, values in posterior.items()}
+        score = partial(scores.sequence_scores, self.model, self.events, posterior)
+        return inference_data.groups(
+            self.events, self._draws, self.model.knots, attributes, score, scored
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in ("model", "events", "method", "_draws")}

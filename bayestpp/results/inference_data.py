@@ -10,7 +10,7 @@ import xarray as xr
 from xarray.core import indexing
 
 from bayestpp.data import Events
-from bayestpp.inference.draws import Arrays, Draws
+from bayestpp.inference.draws import Draws, found_pairs
 from bayestpp.numerics.compiled import Floats
 
 _DIMENSIONS = {
@@ -34,7 +34,7 @@ def coordinate(labels: Any) -> np.ndarray:
 
 
 def _dataset(
-    arrays: Arrays, coordinates: dict[str, Any], dimensions: tuple[str, ...] | None = None
+    arrays: dict[str, Any], coordinates: dict[str, Any], dimensions: tuple[str, ...] | None = None
 ) -> xr.Dataset:
     names = sorted(arrays, key=lambda name: _FIRST.index(name) if name in _FIRST else len(_FIRST))
     variables = {
@@ -64,6 +64,7 @@ def groups(
     knots: Any,
     attributes: dict[str, Any],
     score: Callable[[], Floats],
+    scored: np.ndarray,
 ) -> dict[str, xr.Dataset]:
     """Every group. ``score`` costs a pass per draw, so it waits until its group is read."""
     chains, length = draws.posterior["edge"].shape[:2]
@@ -91,14 +92,23 @@ def groups(
         "type_index": ("event", type_index),
         "scored": ("event", events.scored.astype(np.int8)),
     }
-    scores = indexing.LazilyIndexedArray(_Deferred(score, (chains, length, len(sequences))))
+    scores = indexing.LazilyIndexedArray(_Deferred(score, (chains, len(scored), len(sequences))))
     result = {
-        "log_likelihood": _dataset({"events": scores}, coordinates, ("sequence",)),  # type: ignore[dict-item]
+        "log_likelihood": _dataset(
+            {"events": scores}, coordinates | {"draw": scored}, ("sequence",)
+        ),
         "posterior": _dataset(draws.posterior, coordinates),
         "sample_stats": _dataset(draws.sample_stats, coordinates, ()),
         "sequence_posterior": _dataset(draws.by_sequence, coordinates | {"draw": draws.kept}),
         "observed_data": xr.Dataset(observed, {"sequence": sequences, "type": types}),
     }
+    if "sequence_lag" in draws.by_sequence:
+        source, target = np.transpose(found_pairs(draws.posterior))
+        result["sequence_posterior"].coords.update(
+            {"source": ("pair", types[source]), "target": ("pair", types[target])}
+        )
+    if draws.losses is not None:
+        result["training"] = xr.Dataset({"loss": ("step", draws.losses)})
     result["posterior"].attrs = {
         "inference_library": "bayestpp",
         "inference_library_version": version("bayestpp"),

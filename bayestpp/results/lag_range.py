@@ -4,9 +4,9 @@ import numpy as np
 
 from bayestpp.data import Events
 from bayestpp.inference.draws import Draws
+from bayestpp.inference.scores import model_streams
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.numerics import likelihood, scan
-from bayestpp.results.scores import model_streams
 
 _REACH = 10  # Times max_lag.
 _EVIDENCE = 25.0  # Nats. The best of some thousand cells in noise gains about 8.
@@ -19,9 +19,10 @@ def lags_out_of_range(model: DelayedHawkes, events: Events, draws: Draws) -> lis
         return []
     assert model.max_lag is not None
     posterior, unit = draws.posterior, f" {events.unit}" if events.unit else ""
-    pressing = ((posterior["lag"] > 0.98 * model.max_lag) * posterior["edge"]).mean(
-        axis=(0, 1)
-    ) > 0.5
+    pressing = (
+        (posterior.get("untruncated_lag", posterior["lag"]) > 0.98 * model.max_lag)
+        * posterior["edge"]
+    ).mean(axis=(0, 1)) > 0.5
     hints = {(source, target): "sits at" for source, target in np.argwhere(pressing)}
     hints |= {
         pair: f"seems to be about {lag:.3g}{unit}, beyond"
@@ -44,6 +45,8 @@ def _later_lags(model: DelayedHawkes, events: Events, draws: Draws) -> dict[tupl
     draw = {name: values[0, draws.kept[-1]] for name, values in draws.posterior.items()}
     level = np.ones((len(events.sequences), len(events.types)))
     level = draws.by_sequence["level"][0, -1] * level if "level" in draws.by_sequence else level
+    if "lag_sd" in draw:  # Pooled over sequences, lags that vary are a wider onset.
+        draw["onset_width"] = np.hypot(draw.get("onset_width", 0.0), np.sqrt(12) * draw["lag_sd"])
     streams = model_streams(model, events)
     rates = likelihood.compute_rates(streams, *likelihood.from_matrices(**draw, level=level))
     bounds = np.geomspace(model.max_lag, top, 64)

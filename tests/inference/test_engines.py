@@ -25,6 +25,7 @@ KNOWN = {"max_lag": 4, "graph": [("a", "b")], "baseline": "constant"}
 QUICK = {
     "mcmc": {"draws": 100, "chains": 2},
     "map": {},
+    "svi": {"steps": 150},
     "nuts": {"chains": 1, "warmup": 20, "draws": 20},
 }
 

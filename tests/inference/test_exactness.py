@@ -13,7 +13,6 @@ import bayestpp as bt
 from bayestpp.inference import mcmc, sites
 from bayestpp.inference.chain import Chain
 from bayestpp.models.layout import streams_of
-from bayestpp.numerics.sampler import edge_moves
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayestpp.exceptions.BayestppWarning")
 
@@ -91,12 +90,10 @@ def test_edges_and_lags_agree_with_enumeration(twins):
 def swap_events(chain, streams):
     """Put a chain on other events, at the same position."""
     fresh = Chain(streams, chain.priors, np.zeros((0, 2), dtype=int), chain.rng)
-    for name in ("values", "log_trend", "trend", "activity", "own_level", "sequence_lag"):
+    for name in ("edge", "values", "log_trend", "trend", "activity", "own_level", "sequence_lag"):
         getattr(fresh.state, name)[:] = getattr(chain.state, name)
     fresh.births, fresh.tuning, fresh.adapting = chain.births, chain.tuning, False
-    fresh.refresh_background()
-    for source, target in np.argwhere(chain.state.edge):
-        edge_moves.place_edge(streams, chain.priors, fresh.state, fresh._work, source, target)
+    fresh.place_all(settle=False)
     return fresh
 
 
@@ -114,20 +111,35 @@ def geweke_draws(model, sweeps):
     mcmc.warm_up([recorder], 300, 1, lambda: None)
     chain = recorder.chain
     assert chain.tuning.fitted.any()
-    assert chain.tuning.profile_share.any()
+    assert chain.varying or chain.tuning.profile_share.any()
     chain.priors = chain.priors._replace(pseudo_events=0 * chain.priors.pseudo_events)
     knots, draws = chain.streams.knots, []
     for _ in range(sweeps):
-        draw = sites.posterior_values(chain.state, chain.priors, recorder.names)
+        draw = sites.posterior_values(chain, recorder.names)
         draws.append(
             draw | {"activity": chain.state.activity.copy(), "level": chain.state.level.T.copy()}
         )
         values = draw | {"level": chain.state.level.T, "knots": knots}
+        if chain.varying:
+            lags = np.where(chain.state.edge[..., None], chain.state.sequence_lag, np.nan)
+            draws[-1]["sequence_lag"] = np.moveaxis(lags, -1, 0)
+            values["sequence_lag"] = np.nan_to_num(draws[-1]["sequence_lag"])
+            values.pop("lag_sd", None)
         chain = swap_events(
             chain, streams_of(bt.DelayedHawkes().simulate(values, **shape, seed=rng), knots)
         )
         chain.sweep()
     return {name: np.array([draw[name] for draw in draws]) for name in draws[0]}
+
+
+def assert_uniform(shares):
+    # Each variable's prior quantile is uniform. Pooling its elements sharpens the test.
+    uniform = np.column_stack([share.reshape(len(share), -1).mean(axis=1) for share in shares])
+    squares = np.column_stack(
+        [np.square(share - 0.5).reshape(len(share), -1).mean(axis=1) for share in shares]
+    )
+    oracle.assert_agrees(uniform, 0.5)
+    oracle.assert_agrees(squares, 1 / 12)
 
 
 GEWEKE_PRIORS = {
@@ -164,24 +176,52 @@ def test_the_joint_distribution_is_preserved(settings):
             stats.gamma.cdf(own * shape, shape),
         ]
         shares.append(stats.beta(0.5, 3).cdf(draws["onset_width"] / (2 * draws["lag"])))
-    # Each variable's prior quantile is uniform. Pooling its elements sharpens the test.
-    uniform = np.column_stack([share.reshape(len(share), -1).mean(axis=1) for share in shares])
-    squares = np.column_stack(
-        [np.square(share - 0.5).reshape(len(share), -1).mean(axis=1) for share in shares]
-    )
-    oracle.assert_agrees(uniform, 0.5)
-    oracle.assert_agrees(squares, 1 / 12)
+    assert_uniform(shares)
     oracle.assert_agrees(draws["edge"].reshape(-1, 4), 4 / 6)
 
 
+@pytest.mark.parametrize(
+    ("family", "onset"), [("normal", "smooth"), ("lognormal", "sharp"), ("exponential", "sharp")]
+)
+def test_the_joint_distribution_is_preserved_with_sequence_lags(family, onset):
+    laws = {
+        name: GEWEKE_PRIORS[name] for name in ("baseline", "branching", "decay", "lag", "inclusion")
+    }
+    if family != "exponential":  # From far below the grid's step to wider than the bounds.
+        laws["lag_sd"] = dist.LogNormal(-1.5, 1.3), stats.lognorm(1.3, scale=np.exp(-1.5))
+    priors = {name: law[0] for name, law in laws.items()}
+    model = bt.DelayedHawkes(
+        2, lags="sequence", lag_family=family, onset=onset, baseline="constant", priors=priors
+    )
+    draws = geweke_draws(model, 15_000)
+    shares = [law[1].cdf(draws[name]) for name, law in laws.items()]
+    if onset == "smooth":
+        shares.append(stats.beta(0.5, 3).cdf(draws["onset_width"] / (2 * draws["lag"])))
+    population = oracle.untruncated_law(
+        family, draws["lag"][:, None], draws.get("lag_sd", draws["lag"])[:, None]
+    )
+    own = (population.cdf(draws["sequence_lag"]) - population.cdf(0)) / (
+        population.cdf(2) - population.cdf(0)
+    )
+    assert_uniform(shares)
+    oracle.assert_agrees(
+        np.column_stack(
+            [np.nansum(x, axis=(1, 2, 3)) for x in (own - 0.5, (own - 0.5) ** 2 - 1 / 12)]
+        ),
+        0,
+    )
+    oracle.assert_agrees(draws["edge"].reshape(-1, 4), 4 / 6)
+
+
+@pytest.mark.parametrize("lags", ["shared", "sequence"])
 @pytest.mark.parametrize("resolution", [0, 0.25, [0, 1]])
-def test_what_a_chain_carries_equals_a_fresh_computation(resolution):
+def test_what_a_chain_carries_equals_a_fresh_computation(resolution, lags):
     truth = {"baseline": 0.3, "branching": 0.3, "decay": 2.0, "lag": [[0.1, 1.0], [2.0, 0.4]]}
     events = bt.DelayedHawkes().simulate(truth, sequences=20, end=30, seed=0, resolution=resolution)
     (recorder,) = mcmc.start_chains(
-        bt.DelayedHawkes(3).resolve(events), events, np.random.SeedSequence(0), 1
+        bt.DelayedHawkes(3, lags=lags).resolve(events), events, np.random.SeedSequence(0), 1
     )
-    mcmc.warm_up([recorder], 150, 1, lambda: None)
+    mcmc.warm_up([recorder], 100, 1, lambda: None)
     carried, fresh = recorder.chain.state, swap_events(recorder.chain, recorder.chain.streams).state
     assert carried.edge.sum() >= 3
     for source, target in np.argwhere(carried.edge):

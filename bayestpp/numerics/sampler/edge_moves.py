@@ -221,7 +221,9 @@ def _update_edge(
     for _ in range(3 * last if exists else 1):  # Proposals that need no pass are not counted.
         kind = choose_kind(rng, tuning, source, target, turn)
         if exists:
-            log_ratio = propose(rng, priors, births, tuning, kind, source, target, old, work.values)
+            log_ratio = propose(
+                rng, priors, births, tuning, kind, kind, source, target, old, work.values
+            )
             shifted = baseline - tuning.shear[source, target] * (new[BRANCHING] - old[BRANCHING])
         else:
             draw_birth(rng, priors, births, tuning, source, target, work.values)

@@ -17,6 +17,7 @@ from bayestpp.numerics.sampler.state import (
     DECAY,
     EDGE_VARIABLES,
     LAG,
+    LAG_SD,
     ONSET,
     Priors,
     edge_log_prior,
@@ -28,7 +29,8 @@ from bayestpp.numerics.sampler.state import (
 
 # Kinds of proposal. The first five step one variable, and share its index.
 FITTED, PROFILED, WALK, RIDGE, JUMP = range(EDGE_VARIABLES, EDGE_VARIABLES + 5)
-KINDS = EDGE_VARIABLES + 5
+CARRIED = EDGE_VARIABLES + 5  # Added to a kind, for the moves that carry sequences' lags along.
+KINDS = 2 * CARRIED
 PROFILE_LAGS, PROFILE_ONSETS = 96, 12
 _PRIOR_SHARE = 0.25  # Of births, so that every value can be reached and left.
 _FITTED_SHARE = 0.4
@@ -70,6 +72,8 @@ class Tuning(NamedTuple):
     """Proposals per visit."""
     visits: Floats
     """Visits per sweep, each with a chance of birth or death."""
+    carrying: Floats
+    """Moves per visit that carry the sequences' lags along."""
 
 
 @inner
@@ -174,6 +178,7 @@ def _propose_jointly(
     rng: Generator,
     tuning: Tuning,
     kind: int,
+    size: float,
     source: int,
     target: int,
     old: Floats,
@@ -194,7 +199,7 @@ def _propose_jointly(
         log_ratio += _profile_log_density(tuning, source, target, old)
         log_ratio -= _profile_log_density(tuning, source, target, new)
         _fitted_log_density(tuning, source, target, new, scored, scores)
-    walk = math.exp(tuning.log_step[source, target, WALK] + 0.5 * rng.standard_normal())
+    walk = size * math.exp(0.5 * rng.standard_normal())
     _draw_fitted(rng, tuning, source, target, new, drawn, walk if kind == WALK else 0.0, scores)
     return log_ratio - _fitted_log_density(tuning, source, target, new, scored, scores)
 
@@ -284,21 +289,39 @@ def _propose_step(
 
 
 @inner
-def _propose_along_ridge(rng: Generator, priors: Priors, size: float, new: Floats) -> float:
-    """Trade onset width for decay time, holding the mean and variance of the delay."""
-    box, time = onset_width(priors, new) / math.sqrt(12.0), 1 / new[DECAY]
-    angle = size * math.exp(0.7 * rng.standard_normal()) * rng.standard_normal()
-    stretch = 1.0
-    if rng.random() < 0.6:  # A long leap, between the modes that are mostly box or mostly tail.
-        angle = math.pi / 2 * rng.random() - math.atan2(box, time)
+def _propose_along_ridge(
+    rng: Generator, priors: Priors, source: int, target: int, size: float, new: Floats
+) -> float:
+    """Trade one part of the delay's variance for another, holding its total and the mean delay.
+
+    The parts are the onset's box, the spread between sequences, and the decay's time.
+    """
+    has_box, has_sd = (
+        not is_fixed(priors, ONSET, source, target),
+        not is_fixed(priors, LAG_SD, source, target),
+    )
+    if not (has_box or has_sd):
+        return math.nan
+    idle = 1 if not has_sd else 0 if not has_box else pick(rng, 3)
+    box, sd, time = onset_width(priors, new) / math.sqrt(12.0), new[LAG_SD], 1 / new[DECAY]
+    x, y = sd if idle == 0 else box, sd if idle == 2 else time
+    angle, stretch = size * math.exp(0.7 * rng.standard_normal()) * rng.standard_normal(), 1.0
+    if rng.random() < (0.2 if has_sd else 0.6):  # A leap, between modes that are mostly one part.
+        angle = math.pi / 2 * rng.random() - math.atan2(x, y)
         stretch = math.exp(0.2 * rng.standard_normal())
-    new_box = stretch * (box * math.cos(angle) + time * math.sin(angle))
-    new_time = stretch * (time * math.cos(angle) - box * math.sin(angle))
-    old_lag = new[LAG]
-    new[LAG], new[DECAY] = old_lag + time - new_time, 1 / new_time
-    new[ONSET] = new_box * math.sqrt(12.0) / (2 * new[LAG] if priors.relative_onset else 1.0)
+    cos, sin = stretch * math.cos(angle), stretch * math.sin(angle)
+    x, y = x * cos + y * sin, y * cos - x * sin
+    old_lag, new_time = new[LAG], time if idle == 2 else y
+    new[LAG_SD] = x if idle == 0 else y if idle == 2 else sd
+    if idle != 2:
+        new[LAG], new[DECAY] = old_lag + time - y, 1 / y
     log_slope = 2 * math.log(stretch * time / new_time)
-    return log_slope + math.log(old_lag / new[LAG]) if priors.relative_onset else log_slope
+    if has_box:
+        new[ONSET] = (box if idle == 0 else x) * math.sqrt(12.0)
+        if priors.relative_onset:
+            new[ONSET] /= 2 * new[LAG]
+            log_slope += math.log(old_lag / new[LAG])
+    return log_slope if not math.isnan(log_slope) else -math.inf
 
 
 @inner
@@ -309,6 +332,8 @@ def choose_kind(rng: Generator, tuning: Tuning, source: int, target: int, turn: 
             return PROFILED if rng.random() < tuning.profile_share[source, target] else FITTED
         if rng.random() < 0.6:
             return WALK if rng.random() < 0.4 else RIDGE
+    elif rng.random() < 0.25:
+        return RIDGE
     kind = pick(rng, EDGE_VARIABLES + 2)
     return kind if kind < EDGE_VARIABLES else kind + RIDGE - EDGE_VARIABLES
 
@@ -320,6 +345,7 @@ def propose(
     births: Births,
     tuning: Tuning,
     kind: int,
+    slot: int,
     source: int,
     target: int,
     old: Floats,
@@ -327,9 +353,9 @@ def propose(
 ) -> float:
     """Write a proposal to ``buffers[0]``. Its log ratio includes the priors.
 
-    That is NaN for a kind that the edge's fixed variables rule out.
+    That is NaN for a kind that the edge's fixed variables rule out. ``slot`` picks the step size.
     """
-    new, size = buffers[0], math.exp(tuning.log_step[source, target, kind])
+    new, size = buffers[0], math.exp(tuning.log_step[source, target, slot])
     copy(old[:EDGE_VARIABLES], new)
     lag_moves = not is_fixed(priors, LAG, source, target)
     if kind < EDGE_VARIABLES:
@@ -337,15 +363,15 @@ def propose(
             return math.nan
         log_ratio = _propose_step(rng, priors, kind, size, lag_moves, new)
     elif kind == RIDGE:
-        if is_fixed(priors, ONSET, source, target):
-            return math.nan
-        log_ratio = _propose_along_ridge(rng, priors, size, new)
+        log_ratio = _propose_along_ridge(rng, priors, source, target, size, new)
+        if math.isnan(log_ratio):
+            return log_ratio
     elif kind == JUMP:
         draw_birth(rng, priors, births, tuning, source, target, buffers)
         log_ratio = birth_log_density(priors, births, tuning, source, target, old, buffers[1])
         log_ratio -= birth_log_density(priors, births, tuning, source, target, new, buffers[1])
     else:
-        log_ratio = _propose_jointly(rng, tuning, kind, source, target, old, new, buffers[1])
+        log_ratio = _propose_jointly(rng, tuning, kind, size, source, target, old, new, buffers[1])
     log_ratio += edge_log_prior(priors, source, target, new)
     log_ratio -= edge_log_prior(priors, source, target, old)
     return log_ratio if log_ratio > -math.inf else -math.inf
@@ -359,4 +385,4 @@ def record(
     tuning.tally[source, target, kind, 0] += 1
     tuning.tally[source, target, kind, 1] += accepted
     log_step = tuning.log_step[source, target, kind] + gain * (accepted - 0.3)
-    tuning.log_step[source, target, kind] = min(log_step, 3.0 if kind == LAG else 0.5)
+    tuning.log_step[source, target, kind] = min(log_step, 3.0 if kind % CARRIED == LAG else 0.5)

@@ -9,6 +9,7 @@ from bayestpp.numerics import density_table
 from bayestpp.numerics.compiled import Floats, Ints, add_scaled, compiled, fill, inner, pasted
 from bayestpp.numerics.density_table import Tables
 from bayestpp.numerics.excitation import Scratch, make_scratch
+from bayestpp.numerics.sampler.lag_grid import POINTS
 from bayestpp.numerics.streams import Streams, longest, of_type
 
 # An edge's variables, in the order in which a joint proposal draws them.
@@ -76,6 +77,9 @@ class Work(NamedTuple):
     sequences: Floats
     steps: Floats
     values: Floats
+    grid: Floats
+    """``[plane, sequence, point]``: see `lag_grid`."""
+    points: Floats
 
 
 def make_state(streams: Streams, sequence_lags: bool) -> State:
@@ -101,14 +105,16 @@ def make_state(streams: Streams, sequence_lags: bool) -> State:
     )
 
 
-def make_work(streams: Streams) -> Work:
+def make_work(streams: Streams, sequence_lags: bool) -> Work:
     """Allocate one chain's buffers."""
     return Work(
         scratch=make_scratch(streams),
-        effects=np.empty((4, longest(streams.effect_offsets))),
+        effects=np.empty((3, longest(streams.effect_offsets))),
         sequences=np.empty((4, streams.phase.shape[1])),
-        steps=np.empty((10, len(streams.knots))),
-        values=np.empty((4, EDGE_VARIABLES)),
+        steps=np.empty((7, len(streams.knots))),
+        values=np.empty((2, EDGE_VARIABLES)),
+        grid=np.empty((4, streams.phase.shape[1] * sequence_lags, POINTS)),
+        points=np.empty((3, POINTS)),
     )
 
 
@@ -179,3 +185,12 @@ def free_variables(priors: Priors) -> np.ndarray:
     """``[variable, source, target]``: whether the prior is more than a constant."""
     frame = priors.tables.frame
     return (frame[:, density_table.LOW] < frame[:, density_table.HIGH])[priors.row]
+
+
+def prior_range(priors: Priors, rows: Ints) -> tuple[Floats, Floats]:
+    """Bounds, safely within their support, that hold nearly all of some priors' mass."""
+    low, high = (
+        density_table.look_up(priors.tables, density_table.QUANTILE, rows, share)
+        for share in (1e-6, 1 - 1e-6)
+    )
+    return low, high

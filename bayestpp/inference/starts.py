@@ -1,0 +1,146 @@
+"""Where a chain starts: random values, then edges grown at the peaks of their scans."""
+
+import numpy as np
+from scipy import stats
+
+from bayestpp.inference.births import BirthPlanner
+from bayestpp.inference.chain import Chain
+from bayestpp.inference.climb import climb
+from bayestpp.numerics import density_table, lag_law
+from bayestpp.numerics.compiled import Floats
+from bayestpp.numerics.density_table import QUANTILE, Tables, look_up
+from bayestpp.numerics.sampler import edge_moves
+from bayestpp.numerics.sampler.proposals import RIDGE
+from bayestpp.numerics.sampler.state import (
+    BASELINE,
+    BRANCHING,
+    DECAY,
+    EDGE_VARIABLES,
+    LAG,
+    LAG_SD,
+    NOTHING,
+    ONSET,
+    free_variables,
+    onset_width,
+    prior_range,
+    rate_without,
+)
+
+_SWEEPS_PER_ROUND = 2
+_CLEAR_EVIDENCE = 5.0  # Nats.
+_STAND_IN_SWEEPS = 12
+
+
+def start(chain: Chain, scatter: float = 1.0) -> None:
+    """Give a new chain its edges and first proposals; ``scatter`` disperses it around the mode."""
+    if chain.varying:
+        _start_from_shared_lags(chain, scatter)
+        return
+    _grow_graph(chain, wide=False)
+    _try_wide_onsets(chain)
+    climb(chain, smooth=False, evaluations=30, scatter=scatter)
+    _size_steps(chain, chain.state.mass)
+
+
+def _widen(chain: Chain, pairs: np.ndarray) -> None:
+    """Give the marked edges' onsets half of their delay's variance, and keep its mean."""
+    priors, values = chain.priors, chain.state.values[pairs].T[:EDGE_VARIABLES]
+    time = np.sqrt(0.5) / values[DECAY]
+    values[LAG], values[DECAY] = values[LAG] + 1 / values[DECAY] - time, 1 / time
+    width = np.minimum(np.sqrt(12) * time, 1.8 * values[LAG])
+    values[ONSET] = width / (2 * values[LAG]) if priors.relative_onset else width
+    chain.state.values[pairs, :EDGE_VARIABLES] = np.clip(
+        values, *prior_range(priors, priors.row[:EDGE_VARIABLES, pairs])
+    ).T
+    chain.place_all()
+
+
+def _try_wide_onsets(chain: Chain) -> None:
+    """A sharp and a wide onset are separate modes, so each target takes the better of the two."""
+    state, pairs = chain.state, chain.state.edge & free_variables(chain.priors)[ONSET]
+    if not pairs.any():
+        return
+    climb(chain, smooth=False, evaluations=15)
+    narrow, narrow_fit = state.values.copy(), _fit_by_target(chain)
+    _widen(chain, pairs)
+    climb(chain, smooth=True, evaluations=40)
+    worse = _fit_by_target(chain) < narrow_fit
+    state.values[:, worse] = narrow[:, worse]
+    chain.place_all()
+
+
+def _fit_by_target(chain: Chain) -> Floats:
+    streams, state = chain.streams, chain.state
+    fit = -(state.values[..., BRANCHING] * state.mass * state.edge).sum(axis=0)
+    for target, rows in enumerate(streams.effect_offsets[:, [0, -1]]):
+        logs = np.log(rate_without(streams, state, NOTHING, target))
+        fit[target] += (streams.effect_weight[slice(*rows)] * logs).sum()
+    return fit - state.values[0, :, BASELINE] * state.exposure
+
+
+def _size_steps(chain: Chain, mass: Floats) -> None:
+    """Start the edges' random steps at about the size of their posteriors."""
+    effects = 1 + mass * chain.state.values[..., BRANCHING] * chain.state.edge
+    log_step = np.log(np.minimum(3 / np.sqrt(effects), 0.4))[..., None]
+    chain.tuning.log_step[..., [LAG_SD, DECAY, BRANCHING, RIDGE]] = log_step
+    chain.tuning.log_step[..., [LAG]] = log_step * (1 if chain.varying else 2)
+
+
+def _grow_graph(chain: Chain, wide: bool) -> None:
+    """Add each target's likeliest missing edge in rounds, so that no chain starts crowded."""
+    streams, priors, state = chain.streams, chain.priors, chain.state
+    planner, known = BirthPlanner(streams, priors), priors.edge == 1
+    chain.births = planner.births
+    for _ in range(3 * _SWEEPS_PER_ROUND):
+        edge_moves.update_strengths(chain.rng, streams, priors, state, chain.work)
+        chain.update_background()
+    waiting = priors.edge != 0
+    while waiting.any():
+        planner.rescan(state, waiting)
+        waiting &= known | (planner.log_bayes_factor > _CLEAR_EVIDENCE)
+        chain.tuning.visits[:] = waiting.any(axis=0)
+        before = state.edge.copy()
+        for target in np.flatnonzero(waiting.any(axis=0)).tolist():
+            source = int(np.where(waiting, planner.log_bayes_factor, -np.inf)[:, target].argmax())
+            planner.start_edge(chain.rng, state, source, target)
+            edge_moves.place_edge(streams, priors, state, chain.work, source, target)
+            waiting[source, target] = False
+        if wide:
+            _widen(chain, state.edge & ~before)
+        climb(chain, wide, evaluations=15)
+        for _ in range(_SWEEPS_PER_ROUND):
+            chain.sweep()
+    chain.tuning.visits[:] = 1.0
+    planner.rescan(state, (planner.log_bayes_factor > 0) | known)
+    planner.schedule(state)
+
+
+def _start_from_shared_lags(chain: Chain, scatter: float) -> None:
+    """Pooled over sequences, lags that vary look like a smooth onset, which is far cheaper to fit.
+
+    Its width then says how much they vary.
+    """
+    priors, state = chain.priors, chain.state
+    share = density_table.tabulate(
+        stats.beta(1, 2).logpdf, np.zeros(1), np.ones(1), np.full(1, 0.5)
+    )
+    row = priors.row.copy()
+    row[ONSET], row[LAG_SD] = len(priors.tables.frame), 0
+    tables = Tables._make(map(np.concatenate, zip(priors.tables, share, strict=True)))
+    shared = priors._replace(tables=tables, row=row, relative_onset=True, lag_family=lag_law.SHARED)
+    stand_in = Chain(chain.streams, shared, chain.twins, chain.rng)
+    _grow_graph(stand_in, wide=True)
+    climb(stand_in, smooth=True, evaluations=30)
+    for _ in range(_STAND_IN_SWEEPS):
+        stand_in.sweep()
+    climb(stand_in, smooth=True, evaluations=60, scatter=scatter)
+    for name in ("edge", "values", "log_trend", "trend", "activity", "own_level"):
+        getattr(state, name)[:] = getattr(stand_in.state, name)
+    values = np.moveaxis(state.values, -1, 0)
+    spread = onset_width(shared, values) / np.sqrt(12)
+    values[LAG_SD] = np.clip(spread, *prior_range(priors, priors.row[LAG_SD]))
+    narrow = chain.rng.uniform(0.05, 0.2, state.edge.shape)
+    values[ONSET] = look_up(priors.tables, QUANTILE, priors.row[ONSET], narrow)
+    chain.births = stand_in.births
+    _size_steps(chain, stand_in.state.mass)
+    chain.place_all()

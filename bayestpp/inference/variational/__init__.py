@@ -1,0 +1,1 @@
+"""Guides, the Transformer encoder, the ELBO, and the SVI loop."""
