@@ -5,7 +5,6 @@ import time
 
 import numpy as np
 from reference import MAX_LAG
-from tick.hawkes import HawkesEM
 
 
 def nested_lists(events):
@@ -33,6 +32,8 @@ def peak_gigabytes():
 
 def tick_em(events):
     """tick's 120-bin EM: its CPU time, and ``[source, target]`` branching and lag."""
+    from tick.hawkes import HawkesEM
+
     lists, learner = nested_lists(events), HawkesEM(MAX_LAG, kernel_size=120, max_iter=100)
     seconds, _ = cpu_seconds(lambda: learner.fit(lists, end_times=events.duration))
     # The lag is where the kernel rises most.

@@ -1,6 +1,7 @@
 """The reference problem that the studies share, and how a fit to it is scored."""
 
 import numpy as np
+import pandas as pd
 
 import bayestpp as bt
 
@@ -52,3 +53,60 @@ def reference_problem(size, seed, lag_spread=None, lag_family="normal", graph=No
 def f1_score(found, true):
     """F1 of one boolean matrix against another."""
     return 2 * (found & true).sum() / (found.sum() + true.sum())
+
+
+def paper_model(truth, **settings):
+    """The paper's model: sequence lags, a sharp onset, a constant baseline and a known graph."""
+    graph = np.argwhere(truth["branching"]).tolist()
+    return bt.DelayedHawkes(
+        MAX_LAG, lags="sequence", onset="sharp", baseline="constant", graph=graph, **settings
+    )
+
+
+def population_errors(fit, truth):
+    """Mean absolute errors in percent, as the paper has them, and the 90% intervals' coverage."""
+    posterior, true = fit.idata.posterior, truth["branching"] > 0
+    pairs = {"baseline": (posterior["baseline"].values, truth["baseline"])}
+    for name in ("branching", "decay", "lag"):
+        pairs[name] = posterior[name].values[..., true], truth[name][true]
+    pairs["a"] = tuple(x * y for x, y in zip(pairs["branching"], pairs["decay"], strict=True))
+    errors = {
+        name: 100 * np.abs(draws.mean(axis=(0, 1)) / value - 1).mean()
+        for name, (draws, value) in pairs.items()
+    }
+    del pairs["a"]
+    if "lag_sd" in posterior and fit.model.lag_family != "exponential":
+        pairs["lag_sd"] = posterior["lag_sd"].values[..., true], truth["lag_sd"][true]
+    inside = [
+        np.abs((draws < value).mean(axis=(0, 1)) - 0.5) < 0.45 for draws, value in pairs.values()
+    ]
+    return errors | {"population_cover": 100 * np.concatenate(inside).mean()}
+
+
+def new_patients(truth, seed, sequences=500, lag_family="normal"):
+    """Unseen sequences from the same population, and their true lags."""
+    model, rng = (
+        bt.DelayedHawkes(MAX_LAG, lags="sequence", lag_family=lag_family),
+        np.random.default_rng([seed, 1]),
+    )
+    population = {name: value for name, value in truth.items() if name != "sequence_lag"}
+    lags = model.draw_lags(population, sequences, rng)
+    return model.simulate(
+        population | {"sequence_lag": lags}, sequences=sequences, end=WINDOW, seed=rng
+    ), lags
+
+
+def lag_scores(table, true_lags):
+    """The RMSE of a table of lags, and its intervals' coverage in percent."""
+    true = true_lags[table["sequence"], table["source"], table["target"]]
+    inside = (table["lag_low"] < true) & (true < table["lag_high"])
+    return np.sqrt(np.mean((table["lag"] - true) ** 2)), 100 * inside.mean()
+
+
+def population_rmse(truth, true_lags):
+    """The RMSE of guessing the true population mean for every sequence."""
+    return np.sqrt(np.mean((true_lags - truth["lag"])[:, truth["branching"] > 0] ** 2))
+
+
+def show(rows):
+    print(pd.DataFrame(rows).to_string(index=False, float_format="{:.4g}".format), flush=True)

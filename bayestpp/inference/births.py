@@ -63,7 +63,6 @@ class BirthPlanner:
         )
         self.log_bayes_factor = np.full(pair, -np.inf)
         self._best_cells = np.zeros((*pair, _CANDIDATES), np.int64)
-        self._clustering = [self._fano_factor(source, centres[1]) for source in range(pair[0])]
 
     def rescan(self, state: State, pairs: NDArray[np.bool_]) -> None:
         """Renew the proposals of the marked pairs."""
@@ -120,22 +119,6 @@ class BirthPlanner:
             values[LAG], reach = lags[gains.argmax()], reach / 12
         return gains.max(), values
 
-    def _fano_factor(self, source: int, decays: Floats) -> Floats:
-        """By ``[decay, 1]``, how much more a source's excitation varies than a Poisson one's would.
-
-        The scan takes causes as independent, and without this it would flatter slow kernels.
-        """
-        streams = self._streams
-        weight = streams.effect_weight[slice(*streams.effect_offsets[source, [0, -1]])]
-        bounds = streams.bound_time[slice(*streams.bound_offsets[source, [0, -1]])]
-        time = bounds[1::2].sum() - bounds[::2].sum()
-        if not (len(weight) and time > 0):
-            return np.ones((len(decays), 1))
-        events, strength, mass = self._scanner(
-            source, source, np.full(len(weight), weight.sum() / time)
-        )
-        return np.maximum(1 + 2 * (events * strength - mass)[:, :1] / (decays[:, None] * time), 1.0)
-
     def _cell_masses(self, row: Ints, bounds: Floats) -> Floats:
         """The prior's mass in each cell. A constant goes where the proposal's density looks."""
         low, high = self._priors.tables.frame[row, [LOW, HIGH]]
@@ -146,10 +129,6 @@ class BirthPlanner:
     def _plan(self, source: int, target: int, found: scan.Scan) -> None:
         tables, rows, births = self._priors.tables, self._priors.row[:, source, target], self.births
         median = float(look_up(tables, QUANTILE, rows[BRANCHING], 0.5))
-        found = found._replace(
-            events=found.events / self._clustering[source],
-            mass=found.mass / self._clustering[source],
-        )
         branching, spread, gain = scan.best_branching(found, _GAMMA_SHAPE, _GAMMA_SHAPE / median)
         density = look_up(tables, LOG_DENSITY, rows[BRANCHING], branching)
         if np.isfinite(density).any():

@@ -67,17 +67,17 @@ def climb(chain: Position, smooth: bool, evaluations: int, scatter: float = 0.0)
     def loss(position: Floats) -> tuple[float, Floats]:
         state.values[index] = values = values_at(position)
         own = np.ascontiguousarray(state.values[source, target].T)
-        width = onset_width(priors, own)
+        width = np.asarray(onset_width(priors, own))
         edges = likelihood.Edges(
             source, target, own[BRANCHING], own[DECAY], own[LAG, :, None].copy(), width
-        )  # type: ignore[arg-type]
+        )
         total, gradient = likelihood.log_likelihood_and_gradient(
             streams, edges, values[split:, None] * state.level, state.trend
         )
         slopes = gradient.edges.sum(axis=2) * [own[BRANCHING], own[DECAY], own[LAG], width]
         slopes[2] += slopes[3] * priors.relative_onset
         below, prior, above = look_up(
-            priors.tables, LOG_DENSITY, rows[free], values[free] * np.exp([[-1e-9], [0], [1e-9]])
+            priors.tables, LOG_DENSITY, rows[free], values[free] * np.exp([[-1e-9], [0.0], [1e-9]])
         )
         slope = (
             np.r_[slopes.ravel(), gradient.background.sum(axis=1)][free]

@@ -33,13 +33,12 @@ class HawkesKernel(MCMCKernel):
     """Exact MCMC for a Pyro program that calls a `DelayedHawkes`.
 
     The priors are read from a trace, so conditioning and priors that depend on further sites are
-    obeyed. Those further sites get random-walk Metropolis steps.
+    obeyed. Those further sites get random-walk Metropolis steps. ``pyro.set_rng_seed`` fixes
+    the draws.
 
     Parameters
     ----------
     model : callable
-    seed : int or numpy.random.SeedSequence, optional
-        By default drawn from torch's generator, so that ``pyro.set_rng_seed`` governs it.
 
     Examples
     --------
@@ -47,10 +46,8 @@ class HawkesKernel(MCMCKernel):
     >>> mcmc.run(events)  # doctest: +SKIP
     """
 
-    def __init__(
-        self, model: Callable[..., Any], seed: int | np.random.SeedSequence | None = None
-    ) -> None:
-        self.model, self.seed = model, seed
+    def __init__(self, model: Callable[..., Any]) -> None:
+        self.model = model
         self.transforms: dict[str, Any] = {}  # Draws are already on the sites' own scales.
 
     def setup(self, warmup_steps: int, *args: Any, **kwargs: Any) -> None:
@@ -67,9 +64,7 @@ class HawkesKernel(MCMCKernel):
         self._check_extra_sites(trace)
         process = sites.process_of(trace)
         streams = streams_of(process.events, process.knots)
-        rng = np.random.default_rng(
-            int(torch.randint(2**62, ())) if self.seed is None else self.seed
-        )
+        rng = np.random.default_rng(int(torch.randint(2**62, ())))
         self.chain = Chain(streams, sites.read_priors(trace), find_twins(streams, 0.5), rng)
         starts.start(self.chain)
         self.chain.adapting = warmup_steps > 0

@@ -43,6 +43,7 @@ class LocalChain(Position):
             tables=density_table.constants(np.zeros(1)),
             row=np.zeros((slots.VARIABLES, types, types), np.int64),
             edge=np.zeros((types, types)),
+            candidates=np.zeros((types, types), dtype=bool),
             relative_onset=False,
             levels=levels,
             time_shares=np.zeros(steps),

@@ -123,7 +123,7 @@ def run_mcmc(
     recorders = start_chains(model, events, seed, chains)
     threads = threads or min(chains, os.cpu_count() or 1)
     costly = len(events) > _COSTLY
-    warmup = (120 if costly else 250) if warmup is None else warmup
+    warmup = (100 if costly else 250) if warmup is None else warmup
     length = draws or FIRST_DRAWS
     with tqdm(
         total=chains * (warmup + length), desc="Sampling", unit="sweep", disable=not progress

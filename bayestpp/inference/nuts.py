@@ -84,6 +84,11 @@ def _run_chain(
     free = free_entries(start, chain.state.edge)
     potential = Potential(model, events, start, free, nearby)
 
+    if not len(potential.start):
+        raise ValueError(
+            "method='nuts' has nothing to sample, since the priors fix every variable."
+        )
+
     def energy(params: dict[str, torch.Tensor]) -> torch.Tensor:
         try:
             return -potential.log_density(params["position"])

@@ -116,7 +116,8 @@ def read_priors(trace: Trace) -> Priors:
             parts.append(tables)
     tables = Tables(*map(np.concatenate, zip(*parts, strict=True)))
     edge = np.zeros((types, types))
-    pair = process.source, process.target
+    pair, candidates = (process.source, process.target), np.zeros((types, types), dtype=bool)
+    candidates[pair] = True
     if sites["edge"]["is_observed"]:
         edge[pair] = as_array(sites["edge"]["value"])[pair]
     else:
@@ -130,6 +131,7 @@ def read_priors(trace: Trace) -> Priors:
         tables=tables,
         row=row,
         edge=edge,
+        candidates=candidates,
         relative_onset=relative,
         levels="own_level" in sites,
         time_shares=time_shares(process.knots, events.duration),
@@ -141,7 +143,7 @@ def read_priors(trace: Trace) -> Priors:
 
 def _sequence_lags(chain: Position) -> Floats:
     """``[sequence, candidate pair]`` lags; draws from the population law where there is no edge."""
-    state, priors, pair = chain.state, chain.priors, np.nonzero(chain.priors.edge)
+    state, priors, pair = chain.state, chain.priors, np.nonzero(chain.priors.candidates)
     values, family = state.values[pair], lag_law.FAMILIES[priors.lag_family]
     law = population_law(family, values[:, slots.LAG], values[:, slots.LAG_SD], priors.max_lag)
     shares = torch.from_numpy(chain.rng.random((len(state.activity), len(values))))

@@ -18,7 +18,14 @@ from bayestpp.models import layout
 from bayestpp.models.graph import Pairs, candidate_pairs, check_pairs
 from bayestpp.models.lag_laws import FAMILY_LAWS, matching_law
 from bayestpp.models.parameters import check_knots, check_parameters
-from bayestpp.models.priors import Distribution, check_priors, default_priors, double, prepare_prior
+from bayestpp.models.priors import (
+    Distribution,
+    check_priors,
+    default_priors,
+    double,
+    prepare_prior,
+    scalar_law,
+)
 from bayestpp.models.process import MAX_EVENTS, HawkesProcess, Parameters
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics import likelihood, profile, simulate
@@ -118,6 +125,11 @@ class DelayedHawkes:
         }.items():
             object.__setattr__(self, name, value)
         check_priors(self.priors, self._prior_names())
+        fixed_lag = getattr(scalar_law(self.priors.get("lag")), "v", None)
+        if self.lags == "sequence" and fixed_lag is not None and not (fixed_lag > 0).all():
+            raise ValueError(
+                "priors['lag'] must be positive with lags='sequence'; or use lags='none'."
+            )
 
     def __repr__(self) -> str:
         changed = [

@@ -5,15 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestpp.numerics import trend
-from bayestpp.numerics.compiled import (
-    Floats,
-    Ints,
-    add_scaled,
-    at,
-    compiled,
-    log,
-    summing,
-)
+from bayestpp.numerics.compiled import Floats, Ints, add_scaled, at, compiled, log, summing
 from bayestpp.numerics.excitation import Scratch, Slopes, excite, make_scratch
 from bayestpp.numerics.streams import Streams, longest, of_type
 

@@ -4,11 +4,25 @@ Between two gaps, the excitation at an effect is a constant times ``exp(decay * 
 over the events therefore gives the whole grid, by multiply-adds that vectorise.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bayestpp.numerics import likelihood
 from bayestpp.numerics.clock import clearance
-from bayestpp.numerics.compiled import Floats, at, compiled, exp, fill, find, inlined, inner, log
+from bayestpp.numerics.compiled import (
+    Floats,
+    add_scaled,
+    at,
+    compiled,
+    exp,
+    fill,
+    find,
+    inlined,
+    inner,
+    log,
+    signed,
+)
 from bayestpp.numerics.excitation import (
     INTEGRAL,
     RATE,
@@ -20,41 +34,74 @@ from bayestpp.numerics.excitation import (
     make_shape,
     remember,
 )
-from bayestpp.numerics.streams import Streams, first_from, search_start
+from bayestpp.numerics.streams import Streams, first_from, of_type, search_start
 
 _MAX_EXPONENT = 300.0  # A stretch of the grid is short enough that exp(decay * span) is finite.
 _FACTORS_PER_LOG = 12
 
 
+class _Stretch(NamedTuple):
+    """Rising lags of one sequence that share a kernel's shape."""
+
+    lags: Floats
+    growth: Floats
+    """``exp(decay * (lag - last lag))``."""
+    stop: int
+    """The end of the sequence's causes."""
+
+
+@inner
+def _find_tails(
+    streams: Streams,
+    source: int,
+    target: int,
+    decay: float,
+    margin: float,
+    grid: Floats,
+    scratch: Scratch,
+) -> None:
+    """For each effect, find the causes that are over ``margin`` older than the grid's last lag.
+
+    Their end goes to ``scratch.searches[0]``, and their weight, decayed from that age on, to
+    ``scratch.tails[0]``.
+    """
+    time = of_type(streams.effect_time, streams.effect_offsets, target)
+    sequences = of_type(streams.effect_sequence, streams.effect_offsets, target)
+    offsets, ends, stride = streams.cause_offsets[source], scratch.searches[0], int(len(grid) > 1)
+    weight, before = scratch.tails[0], scratch.tails[1]
+    for i in range(len(time)):
+        before[i] = time[i] - margin - grid[sequences[i] * stride, grid.shape[1] - 1]
+        ends[i] = search_start(streams, source, sequences[i], before[i])
+    for i in range(len(time)):
+        start, stop = offsets[sequences[i]], offsets[np.uint64(sequences[i] + 1)]
+        k = ends[i] = first_from(streams.cause_time, signed(ends[i]), stop, before[i])
+        weight[i] = at(scratch.memory, k - offsets[0]) * (k > start)
+        before[i] = abs(before[i] - at(streams.cause_time, max(k - 1, 0)))
+    for i in range(len(time)):
+        weight[i] *= exp(-decay * before[i])
+
+
 @inlined
 def _spread(
     streams: Streams,
-    source: int,
-    sequence: int,
-    memory: Floats,
     shape: Shape,
-    time: float,
-    lead: float,
-    least_gap: float,
-    lags: Floats,
-    growth: Floats,
+    stretch: _Stretch,
+    k: int,
+    tail: float,
+    complete: float,
+    in_tail: float,
+    latest: float,
     out: Floats,
 ) -> None:
-    """Write the kernel's sum over the causes before ``time``, for each of the rising ``lags``."""
-    offsets, times = streams.cause_offsets[source], streams.cause_time
-    start, stop = offsets[sequence], offsets[sequence + 1]
-    in_tail = time - (shape.head - lead)  # At lag x, causes before `in_tail - x` are in the tail.
+    """Write the kernel's sum over the causes before ``latest``, for each lag.
+
+    Those before ``k`` add up to ``complete``, plus ``tail`` at the last lag. At a lag ``x``, a
+    cause is in the kernel's tail if it comes before ``in_tail - x``.
+    """
+    (lags, growth, stop), times = stretch, streams.cause_time
     top = lags[len(lags) - 1]
-    before = min(in_tail - top, time - least_gap)
-    k = first_from(times, search_start(streams, source, sequence, before), stop, before)
-    age = in_tail - top - at(times, max(k - 1, 0))
-    tail = (
-        shape.tail[0] * at(memory, k - offsets[0]) * exp(-shape.decay * age if k > start else -1e3)
-    )
-    complete = streams.cause_count[k] - streams.cause_count[start] if shape.integral else 0.0
     for g in range(len(lags)):
         out[g] = tail * growth[g] + complete
-    latest = time - max(lags[0] - lead, least_gap)
     while (latest - at(times, k)) * (stop - k) > 0:
         weight, reach = at(streams.cause_weight, k), in_tail - at(times, k)
         tail = shape.tail[0] * weight * exp(min(shape.decay * (top - reach), _MAX_EXPONENT))
@@ -78,35 +125,41 @@ def _add_logs(
     sequence: int,
     branching: float,
     shape: Shape,
+    stretch: _Stretch,
+    found_at: float,
     rest: Floats,
-    memory: Floats,
-    lags: Floats,
+    scratch: Scratch,
     buffers: Floats,
     out: Floats,
 ) -> None:
-    """Add the log of each effect's rate over ``rest``; factors are multiplied a few at a time."""
-    growth, excited, product = buffers[0], buffers[1], buffers[2]
-    offsets = streams.effect_offsets[target]
-    lead = shape.width / 2 + streams.tick[target]
-    least_gap = clearance(streams.tick[source], streams.tick[target])
+    """Add the log of each effect's rate over ``rest``; factors are multiplied a few at a time.
+
+    ``found_at`` is the age from which `_find_tails` decayed its weights.
+    """
+    lags, excited, product = stretch.lags, buffers[1], buffers[2]
+    offsets, lead = streams.effect_offsets[target], shape.width / 2 + streams.tick[target]
+    least_gap = max(lags[0] - lead, clearance(streams.tick[source], streams.tick[target]))
+    height = shape.tail[0] * exp(
+        min(shape.decay * (lags[len(lags) - 1] + shape.head - lead - found_at), 0.0)
+    )
     for first in range(offsets[sequence], offsets[sequence + 1], _FACTORS_PER_LOG):
         fill(product[: len(lags)], 1.0)
         for effect in range(first, min(first + _FACTORS_PER_LOG, offsets[sequence + 1])):
             time, weight = at(streams.effect_time, effect), at(streams.effect_weight, effect)
+            row = np.uint64(effect - offsets[0])
+            k, tail = signed(scratch.searches[0, row]), height * scratch.tails[0, row]
             _spread(
                 streams,
-                source,
-                sequence,
-                memory,
                 shape,
-                time,
-                lead,
-                least_gap,
-                lags,
-                growth,
+                stretch,
+                k,
+                tail,
+                0.0,
+                time + lead - shape.head,
+                time - least_gap,
                 excited,
             )
-            scale = branching / at(rest, effect - offsets[0])
+            scale = branching / rest[row]
             if weight == 1:
                 for g in range(len(lags)):
                     product[g] *= 1 + scale * excited[g]
@@ -115,6 +168,52 @@ def _add_logs(
                     out[g] += weight * log(1 + scale * excited[g])
         for g in range(len(lags)):
             out[g] += log(product[g])
+
+
+@inner
+def _subtract_integral(
+    streams: Streams,
+    source: int,
+    target: int,
+    sequence: int,
+    branching: float,
+    shape: Shape,
+    stretch: _Stretch,
+    memory: Floats,
+    total: Floats,
+    out: Floats,
+) -> None:
+    """Subtract the expected effects, at lags long enough that none falls in its cause's tick."""
+    offsets, bounds, lags = (
+        streams.cause_offsets[source],
+        streams.bound_offsets[target],
+        stretch.lags,
+    )
+    start, times = offsets[sequence], streams.cause_time
+    for bound in range(bounds[sequence], bounds[sequence + 1]):
+        time = streams.bound_time[bound]
+        if time <= times[start]:
+            continue
+        in_tail = time + shape.width / 2 - shape.head
+        before = in_tail - lags[len(lags) - 1]
+        k = first_from(times, search_start(streams, source, sequence, before), stretch.stop, before)
+        faded = exp(-shape.decay * (before - times[k - 1])) if k > start else 0.0
+        tail, complete = (
+            shape.tail[0] * memory[k - offsets[0]] * faded,
+            streams.cause_count[k] - streams.cause_count[start],
+        )
+        _spread(
+            streams,
+            shape,
+            stretch,
+            k,
+            tail,
+            complete,
+            in_tail,
+            time + shape.width / 2 - lags[0],
+            total,
+        )
+        add_scaled(out, -branching if bound & 1 else branching, total[: len(lags)])
 
 
 @inner
@@ -136,9 +235,11 @@ def add_profile(
     for all. ``buffers`` is three such rows.
     """
     branching, decay, width = kernel
-    memory, growth, excited = scratch.memory, buffers[0], buffers[1]
+    memory, growth = scratch.memory, buffers[0]
     remember(streams, source, decay, memory)
     cause_tick, effect_tick = streams.tick[source], streams.tick[target]
+    margin = width / 2 + cause_tick
+    _find_tails(streams, source, target, decay, margin, grid, scratch)
     shape = make_shape(scratch, RATE, decay, width, cause_tick, effect_tick)
     integral_shape = make_shape(scratch, INTEGRAL, decay, width, cause_tick, effect_tick)
     for sequence in range(streams.cause_offsets.shape[1] - 1):
@@ -161,6 +262,8 @@ def add_profile(
             lags, part = row[low:high], sums[low:high]
             for g in range(len(lags)):
                 growth[g] = exp(decay * (lags[g] - row[high - 1]))
+            stretch = _Stretch(lags, growth, streams.cause_offsets[source, sequence + 1])
+            found_at = row[len(row) - 1] + margin
             _add_logs(
                 streams,
                 source,
@@ -168,39 +271,32 @@ def add_profile(
                 sequence,
                 branching,
                 shape,
+                stretch,
+                found_at,
                 rest,
-                memory,
-                lags,
+                scratch,
                 buffers,
                 part,
             )
-            low = high
             if alone:
                 terms = integrate(
                     streams, source, target, sequence, memory, None, integral_shape, lags[0]
                 )
                 part[0] -= branching * terms[0]
-                continue
-            bounds = streams.bound_offsets[target]
-            for bound in range(bounds[sequence], bounds[sequence + 1]):
-                time = streams.bound_time[bound]
-                if time > streams.cause_time[streams.cause_offsets[source, sequence]]:
-                    _spread(
-                        streams,
-                        source,
-                        sequence,
-                        memory,
-                        integral_shape,
-                        time,
-                        width / 2,
-                        0.0,
-                        lags,
-                        growth,
-                        excited,
-                    )
-                    scale = -branching if bound & 1 else branching
-                    for g in range(len(lags)):
-                        part[g] += scale * excited[g]
+            else:
+                _subtract_integral(
+                    streams,
+                    source,
+                    target,
+                    sequence,
+                    branching,
+                    integral_shape,
+                    stretch,
+                    memory,
+                    buffers[1],
+                    part,
+                )
+            low = high
 
 
 @compiled

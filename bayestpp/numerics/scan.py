@@ -80,8 +80,8 @@ def _waiting_time(streams: Streams, source: int, target: int, bounds: Floats, ou
         out[cell] += running * (bounds[cell + 1] - bounds[cell])
 
 
-class Scanner:
-    """Scans pairs on fixed grids, keeping what does not depend on the current rates."""
+class _IndependentScanner:
+    """Scans pairs as if causes came independently. It keeps what no rate affects."""
 
     def __init__(self, streams: Streams, gap_bounds: Floats, lags: Floats, decays: Floats) -> None:
         self._streams, self._gap_bounds, self._lags, self._decays = (
@@ -138,6 +138,39 @@ class Scanner:
             density[density < 1e-12 * density.max()] = 0.0
             self._kernels[cause_tick, effect_tick] = bounds, density, density**2
         return self._kernels[cause_tick, effect_tick]
+
+
+class Scanner:
+    """Scans pairs on fixed grids of lags and decays, with gaps binned at ``gap_bounds``."""
+
+    def __init__(self, streams: Streams, gap_bounds: Floats, lags: Floats, decays: Floats) -> None:
+        self._scan = _IndependentScanner(streams, gap_bounds, lags, decays)
+        near = np.append(0.0, gap_bounds[-1] * np.geomspace(1e-6, 1, 48))
+        own = _IndependentScanner(streams, near, np.zeros(1), decays)
+        self._clustering = [
+            _fano_factor(streams, own, source, decays) for source in range(len(streams.tick))
+        ]
+
+    def __call__(self, source: int, target: int, rate: Floats) -> Scan:
+        """Scan one pair, given the ``rate`` at the target's effects without its edge."""
+        events, strength, mass = self._scan(source, target, rate)
+        return Scan(events / self._clustering[source], strength, mass / self._clustering[source])
+
+
+def _fano_factor(
+    streams: Streams, scan: _IndependentScanner, source: int, decays: Floats
+) -> Floats:
+    """By ``[decay, 1]``, how much more a source's excitation varies than a Poisson one's would.
+
+    Without it, a scan would flatter slow kernels.
+    """
+    weight = streams.effect_weight[slice(*streams.effect_offsets[source, [0, -1]])]
+    bounds = streams.bound_time[slice(*streams.bound_offsets[source, [0, -1]])]
+    time = bounds[1::2].sum() - bounds[::2].sum()
+    if not (len(weight) and time > 0):
+        return np.ones((len(decays), 1))
+    events, strength, mass = scan(source, source, np.full(len(weight), weight.sum() / time))
+    return np.maximum(1 + 2 * (events * strength - mass) / (decays[:, None] * time), 1.0)
 
 
 def best_branching(scan: Scan, shape: float, rate: float) -> tuple[Floats, Floats, Floats]:

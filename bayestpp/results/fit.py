@@ -131,8 +131,7 @@ class Fit:
             axis=0
         )
         return pd.DataFrame(
-            {"log_likelihood": total, "events": scored},
-            index=events.sequences.rename("sequence"),
+            {"log_likelihood": total, "events": scored}, index=events.sequences.rename("sequence")
         )
 
     def plot_graph(self, probability: float = 0.5, ax: "Axes | None" = None) -> "Axes":

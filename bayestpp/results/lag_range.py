@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayestpp.data import Events
-from bayestpp.inference.draws import Draws
+from bayestpp.inference.draws import Draws, found_pairs
 from bayestpp.inference.scores import model_streams
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.numerics import likelihood, scan
@@ -45,8 +45,11 @@ def _later_lags(model: DelayedHawkes, events: Events, draws: Draws) -> dict[tupl
     draw = {name: values[0, draws.kept[-1]] for name, values in draws.posterior.items()}
     level = np.ones((len(events.sequences), len(events.types)))
     level = draws.by_sequence["level"][0, -1] * level if "level" in draws.by_sequence else level
-    if "lag_sd" in draw:  # Pooled over sequences, lags that vary are a wider onset.
-        draw["onset_width"] = np.hypot(draw.get("onset_width", 0.0), np.sqrt(12) * draw["lag_sd"])
+    if "sequence_lag" in draws.by_sequence:
+        draw["sequence_lag"] = np.repeat(draw["lag"][None], len(level), axis=0)
+        draw["sequence_lag"][:, *np.transpose(found_pairs(draws.posterior))] = draws.by_sequence[
+            "sequence_lag"
+        ][0, -1]
     streams = model_streams(model, events)
     rates = likelihood.compute_rates(streams, *likelihood.from_matrices(**draw, level=level))
     bounds = np.geomspace(model.max_lag, top, 64)

@@ -157,9 +157,8 @@ def test_the_kernel_runs_under_pyros_mcmc_with_a_site_of_the_users(events):
         priors = {"decay": dist.Gamma(4.0, scale), "onset_width": dist.Delta(torch.tensor(0.8))}
         bt.DelayedHawkes(**KNOWN, priors=priors)(events)
 
-    mcmc = MCMC(
-        bt.HawkesKernel(model, seed=0), num_samples=800, warmup_steps=100, disable_progbar=True
-    )
+    pyro.set_rng_seed(0)
+    mcmc = MCMC(bt.HawkesKernel(model), num_samples=800, warmup_steps=100, disable_progbar=True)
     mcmc.run(events)
     draws = mcmc.get_samples()
     assert draws["lag"][:, 0, 1].mean().item() == pytest.approx(
@@ -171,9 +170,8 @@ def test_the_kernel_runs_under_pyros_mcmc_with_a_site_of_the_users(events):
 
 def test_the_kernel_obeys_conditioning(events):
     model = poutine.condition(bt.DelayedHawkes(**KNOWN), {"lag": torch.full((2, 2), 0.5).double()})
-    mcmc = MCMC(
-        bt.HawkesKernel(model, seed=0), num_samples=50, warmup_steps=50, disable_progbar=True
-    )
+    pyro.set_rng_seed(0)
+    mcmc = MCMC(bt.HawkesKernel(model), num_samples=50, warmup_steps=50, disable_progbar=True)
     mcmc.run(events)
     assert "lag" not in mcmc.get_samples()
     assert mcmc.get_samples()["decay"][:, 0, 1].mean() < 1  # A slow decay must reach the effects.
@@ -189,3 +187,29 @@ def test_the_kernel_refuses_what_it_would_ignore(events):
     for model, message in [(penalised, "'penalty' depends"), (fixed, "cannot hold 'level'")]:
         with pytest.raises(ValueError, match=message):
             bt.HawkesKernel(model).setup(10, events)
+
+
+@pytest.mark.parametrize("lags", ["shared", "sequence"])
+def test_an_edge_with_prior_probability_zero_stays_off(events, lags):
+    priors = {"edge": dist.Bernoulli(torch.tensor([[0.0, 0.5], [0.5, 0.5]]))}
+    fit = bt.DelayedHawkes(4, lags=lags, priors=priors).fit(
+        events, "svi", seed=0, progress=False, steps=60
+    )
+    assert not fit.idata.posterior["edge"][..., 0, 0].any()
+    assert fit.edges().loc[0, "lag"] == pytest.approx(1.5, abs=0.15)
+
+
+@pytest.mark.parametrize("method", QUICK)
+def test_a_model_with_nothing_left_to_learn_still_fits(events, method):
+    fixed = {
+        name: dist.Delta(torch.tensor(0.5)) for name in ("baseline", "branching", "decay", "lag")
+    }
+    model = bt.DelayedHawkes(**KNOWN, onset="sharp", priors=fixed)
+    if method == "nuts":
+        with pytest.raises(ValueError, match="nothing to sample"):
+            model.fit(events, method, progress=False)
+    else:
+        assert (
+            edge_draws(model.fit(events, method, seed=0, progress=False, **QUICK[method]), "delay")
+            == 2.5
+        ).all()

@@ -167,11 +167,10 @@ def test_shared_lags_give_every_sequence_the_populations_row():
     model = bt.DelayedHawkes(4, graph=GRAPH, baseline="constant")
     events = model.simulate(TRUTH | {"lag_sd": 0}, sequences=20, end=30, seed=0)
     fit = model.fit(events, seed=0, progress=False, draws=200)
-    table, edges = fit.lags(), fit.edges().sort_values("source")
+    table, draws = fit.lags(), fit.idata.posterior["lag"].values[..., 0, 2]
     assert table["population"].all()
-    np.testing.assert_allclose(
-        table[["lag_low", "lag_high"]][-2:], edges[["lag_low", "lag_high"]], atol=0.005
-    )
+    shares = [(draws < table.loc[38, end]).mean() for end in ("lag_low", "lag_high")]
+    assert shares == pytest.approx([0.05, 0.95], abs=0.02)
     with pytest.raises(ValueError, match="amortized"):
         fit.lags(exact=False)
 

@@ -89,7 +89,7 @@ class HawkesGuide(nn.Module):
         self.population, self._chain, self._rng = Population(start), start.chain, start.chain.rng
         self._name = f"hawkes_guide_{uuid.uuid4().hex}"
         self._power: float | None = None
-        self._candidates, pairs = np.nonzero(start.chain.priors.edge), self.population.pairs
+        self._candidates, pairs = np.nonzero(start.chain.priors.candidates), self.population.pairs
         covered = np.zeros(start.share.shape, dtype=bool)
         covered[pairs] = True
         self._columns = np.flatnonzero(covered[self._candidates])

@@ -198,6 +198,7 @@ class Population(nn.Module):
                 np.concatenate([np.zeros(0, int), *targets.values()]), minlength=types
             ).max()
         )
+        block = max(block, 1)
         filled, slots = block * np.arange(types), {}
         for name, owners in targets.items():
             slots[name] = torch.empty(len(owners), dtype=torch.int64)

@@ -66,7 +66,7 @@ from bayestpp.numerics.sampler.state import (
 from bayestpp.numerics.streams import Streams
 
 REST = 2  # The row of `Work.effects` for the rate without the edge, background included.
-_CHEAP_TURNS = 4
+_CHEAP_TURNS = 2
 _FAR = 15.0  # A move that changes the warp's log density by more is not worth a pass.
 
 
@@ -93,7 +93,7 @@ def _warp_law(
             + factor[variable, LAG_SD] ** 2
         )
         drift = min(factor[LAG, LAG], sd)
-        looseness = min(max(3 * spread / mean[variable], 0.15), 0.9) if spread > 0 else 0.15
+        looseness = min(max(3 * spread / mean[variable], 0.3), 0.9) if spread > 0 else 0.3
     return sd + drift, looseness * sd + 2 * drift, looseness
 
 
@@ -104,7 +104,7 @@ def _draw_warp(
     scale, spread, looseness = _warp_law(priors, tuning, source, target, values)
     centre = values[LAG] + spread * rng.standard_normal()
     return Warp(
-        centre, scale * math.exp(looseness * rng.standard_normal()), 5 * math.exp(1.5 * looseness)
+        centre, scale * math.exp(looseness * rng.standard_normal()), 4 * math.exp(1.5 * looseness)
     )
 
 

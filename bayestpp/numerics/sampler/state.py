@@ -30,6 +30,8 @@ class Priors(NamedTuple):
     """``[variable, source, target]`` rows of ``tables``. A type's variables use source 0."""
     edge: Floats
     """Each edge's prior probability; NaN where that is the learned inclusion rate."""
+    candidates: NDArray[np.bool_]
+    """The pairs that the model lists, some of which may still have probability 0."""
     relative_onset: bool
     """Whether ``ONSET`` is the width's share of twice the lag, or else the width itself."""
     levels: bool
