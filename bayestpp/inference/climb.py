@@ -21,11 +21,11 @@ _VARIABLES = [BRANCHING, DECAY, LAG, ONSET]  # In the order of the likelihood's 
 _LONGEST_STEP = 2.5  # In logs.
 
 
-def climb(chain: Position, smooth: bool, evaluations: int, scatter: float = 0.0) -> None:
+def climb(chain: Position, smooth: bool, evaluations: int) -> None:
     """Maximise the density of the logs of the baselines and of the edges' shared values.
 
     Onsets move only where a clock makes the likelihood smooth, or if ``smooth`` says that all are
-    wide. The result is scattered by ``scatter`` times about two posterior deviations.
+    wide.
     """
     streams, priors, state = chain.streams, chain.priors, chain.state
     source, target = (index.copy() for index in np.nonzero(state.edge))
@@ -96,10 +96,5 @@ def climb(chain: Position, smooth: bool, evaluations: int, scatter: float = 0.0)
         found = optimize.minimize(
             loss, np.zeros(len(unit)), jac=True, method="L-BFGS-B", bounds=bounds.T, options=options
         ).x
-        state.values[index] = values_at(
-            np.clip(
-                found + scatter * chain.rng.standard_normal(len(unit)) * np.minimum(0.3 / unit, 1),
-                *bounds,
-            )
-        )
+        state.values[index] = values_at(found)
     chain.place_all()

@@ -67,6 +67,7 @@ class HawkesKernel(MCMCKernel):
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         self.chain = Chain(streams, sites.read_priors(trace), find_twins(streams, 0.5), rng)
         starts.start(self.chain)
+        starts.scatter(self.chain)
         self.chain.adapting = warmup_steps > 0
 
     @property

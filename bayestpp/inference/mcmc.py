@@ -21,7 +21,8 @@ from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.layout import streams_of
 from bayestpp.numerics.twins import find_twins
 
-FIRST_DRAWS, MOST_DRAWS = 250, 4000
+_TRIAL_DRAWS, MOST_DRAWS = 100, 4000
+_POOR_EFFICIENCY = 0.1  # Effective draws per draw.
 # From this many events on, warm-up is shorter and hopeless chains are not lengthened.
 _COSTLY = 30_000
 # Per chain, the most draws and the most numbers to keep of the sequences' own variables.
@@ -35,13 +36,17 @@ class Recorder:
         found = sites.sample_sites(trace)
         self.chain, self.sites, self.names = chain, found, list(found)
         self.latent = [name for name, site in found.items() if not site["is_observed"]]
+        size = chain.state.level.size * (3 if chain.varying else 1)
+        self._room = int(np.clip(_SEQUENCE_VALUES // size, 4, _SEQUENCE_DRAWS)) // 2 * 2
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget the draws so far."""
         self.draws: list[Arrays] = []
         self.stats: list[Arrays] = []
         self.levels: list[Arrays] = []
         self.lags: list[dict[Pair, np.ndarray]] = []
         self.stride = 1
-        size = chain.state.level.size * (3 if chain.varying else 1)
-        self._room = int(np.clip(_SEQUENCE_VALUES // size, 4, _SEQUENCE_DRAWS)) // 2 * 2
 
     def record(self) -> None:
         """Keep the chain's current position."""
@@ -80,8 +85,6 @@ def advance(
     stop = threading.Event()
 
     def run(recorder: Recorder) -> None:
-        if recorder.chain.sweeps == 0:
-            starts.start(recorder.chain)
         while recorder.chain.sweeps < sweeps and not stop.is_set():
             recorder.chain.step()
             if not recorder.chain.adapting:
@@ -98,8 +101,16 @@ def advance(
 def warm_up(
     recorders: list[Recorder], warmup: int, threads: int, tick: Callable[[], object]
 ) -> None:
-    """Run and tune the chains in stages, then freeze their tuning."""
+    """Start the chains, run and tune them in stages, then freeze their tuning."""
     chains = [recorder.chain for recorder in recorders]
+    # On large data, finding a mode costs as much as many sweeps, so only two chains do it.
+    leaders = chains[:2] if len(chains[0].streams.effect_time) > 3 * _COSTLY else chains
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(starts.start, leaders))
+    for index in range(len(leaders), len(chains)):
+        starts.start_like(chains[index], leaders[index % 2])
+    for chain in chains:
+        starts.scatter(chain)
     for end, since in stages(warmup).items():
         if end > since:
             advance(recorders, end, threads, tick)
@@ -124,33 +135,41 @@ def run_mcmc(
     threads = threads or min(chains, os.cpu_count() or 1)
     costly = len(events) > _COSTLY
     warmup = (100 if costly else 250) if warmup is None else warmup
-    length = draws or FIRST_DRAWS
-    with tqdm(
-        total=chains * (warmup + length), desc="Sampling", unit="sweep", disable=not progress
-    ) as bar:
+    length, retunings = draws or _TRIAL_DRAWS, 0
+    with tqdm(desc="Sampling", unit="sweep", disable=not progress) as bar:
+        bar.total = chains * (warmup + length)
         warm_up(recorders, warmup, threads, bar.update)
-        retune_at = length
         while True:
+            bar.total = chains * (warmup + length)
             advance(recorders, warmup + length, threads, bar.update)
             posterior = complete(stack([recorder.draws for recorder in recorders]), model)
             convergence = check_convergence(posterior, events.types)
             # The margin allows for the small differences between estimators of the ESS.
-            done = convergence.converged and convergence.ess > 1.1 * MIN_ESS
-            hopeless = (
-                costly
-                and length >= 2 * FIRST_DRAWS
-                and convergence.ess * MOST_DRAWS / length < MIN_ESS / 4
-            )
-            if draws or done or hopeless or length == MOST_DRAWS:
+            if draws or (convergence.converged and convergence.ess > 1.1 * MIN_ESS):
                 break
-            if length >= retune_at and convergence.ess < 0.2 * chains * length:
-                shortfall = np.clip(
-                    0.3 * chains * length / np.maximum(convergence.edge_ess, 1.0), 1.0, 3.0
+            efficiency = np.maximum(convergence.edge_ess, 1.0) / (chains * length)
+            if efficiency.min() < _POOR_EFFICIENCY and retunings < (2 if costly else 4):
+                # These draws become warm-up, and slow edges get more turns.
+                shortfall = np.clip(2 * _POOR_EFFICIENCY / efficiency, 1.0, 2.0)
+                tune(
+                    [recorder.chain for recorder in recorders],
+                    since=warmup // 2,
+                    shortfall=shortfall,
                 )
-                tune([recorder.chain for recorder in recorders], warmup, shortfall)
-                retune_at = 2 * length
-            length = min(math.ceil(1.2 * length / 50) * 50, MOST_DRAWS)
-            bar.total = chains * (warmup + length)
+                for recorder in recorders:
+                    recorder.clear()
+                warmup, length, retunings = (
+                    warmup + length,
+                    min(2 * length, 4 * _TRIAL_DRAWS),
+                    retunings + 1,
+                )
+                continue
+            hopeless = costly and convergence.ess * MOST_DRAWS / length < MIN_ESS / 2
+            if length == MOST_DRAWS or (hopeless and length >= 4 * _TRIAL_DRAWS):
+                break
+            length = min(
+                max(math.ceil(1.1 * length / 25) * 25, length + 50, 3 * _TRIAL_DRAWS), MOST_DRAWS
+            )
     kept, lags = (
         np.arange(0, length, recorders[0].stride),
         [recorder.lags for recorder in recorders],

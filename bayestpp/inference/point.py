@@ -38,7 +38,7 @@ def run_map(
         return run_centre(model, events, seed, progress, 3 * steps)
     (recorder,) = mcmc.start_chains(model, events, seed, chains=1)
     chain, visited = recorder.chain, []
-    starts.start(chain, scatter=0.0)
+    starts.start(chain)
     for _ in range(_SWEEPS):
         chain.step()
         visited.append((chain.state.edge.copy(), sites.site_values(chain, recorder.latent)))

@@ -31,15 +31,39 @@ _CLEAR_EVIDENCE = 5.0  # Nats.
 _STAND_IN_SWEEPS = 12
 
 
-def start(chain: Chain, scatter: float = 1.0) -> None:
-    """Give a new chain its edges and first proposals; ``scatter`` disperses it around the mode."""
+def start(chain: Chain) -> None:
+    """Give a new chain its edges, near a mode, and its first proposals."""
     if chain.varying:
-        _start_from_shared_lags(chain, scatter)
+        _start_from_shared_lags(chain)
         return
     _grow_graph(chain, wide=False)
     _try_wide_onsets(chain)
-    climb(chain, smooth=False, evaluations=30, scatter=scatter)
+    climb(chain, smooth=False, evaluations=8)
     _size_steps(chain, chain.state.mass)
+
+
+def start_like(chain: Chain, other: Chain) -> None:
+    """Start a chain where another one has started."""
+    _copy_values(chain, other)
+    chain.tuning.log_step[:] = other.tuning.log_step
+    chain.place_all()
+
+
+def scatter(chain: Chain) -> None:
+    """Move the edges' strengths and decays by a few deviations, to disperse the chains."""
+    state = chain.state
+    for variable, size in ((BRANCHING, 2.0), (DECAY, 3.0)):
+        values = state.values[..., variable]
+        spread = np.minimum(size / np.sqrt(1 + state.mass * state.values[..., BRANCHING]), 0.3)
+        values *= np.exp(spread * chain.rng.standard_normal(spread.shape))
+        np.clip(values, *prior_range(chain.priors, chain.priors.row[variable]), out=values)
+    chain.place_all()
+
+
+def _copy_values(chain: Chain, other: Chain) -> None:
+    for name in ("edge", "values", "log_trend", "trend", "activity", "own_level"):
+        getattr(chain.state, name)[:] = getattr(other.state, name)
+    chain.births = other.births
 
 
 def _widen(chain: Chain, pairs: np.ndarray) -> None:
@@ -60,10 +84,10 @@ def _try_wide_onsets(chain: Chain) -> None:
     state, pairs = chain.state, chain.state.edge & free_variables(chain.priors)[ONSET]
     if not pairs.any():
         return
-    climb(chain, smooth=False, evaluations=15)
+    climb(chain, smooth=False, evaluations=8)
     narrow, narrow_fit = state.values.copy(), _fit_by_target(chain)
     _widen(chain, pairs)
-    climb(chain, smooth=True, evaluations=40)
+    climb(chain, smooth=True, evaluations=18)
     worse = _fit_by_target(chain) < narrow_fit
     state.values[:, worse] = narrow[:, worse]
     chain.place_all()
@@ -107,15 +131,14 @@ def _grow_graph(chain: Chain, wide: bool) -> None:
             waiting[source, target] = False
         if wide:
             _widen(chain, state.edge & ~before)
-        climb(chain, wide, evaluations=15)
+        climb(chain, wide, evaluations=10)
         for _ in range(_SWEEPS_PER_ROUND):
             chain.sweep()
     chain.tuning.visits[:] = 1.0
-    planner.rescan(state, (planner.log_bayes_factor > 0) | known)
     planner.schedule(state)
 
 
-def _start_from_shared_lags(chain: Chain, scatter: float) -> None:
+def _start_from_shared_lags(chain: Chain) -> None:
     """Pooled over sequences, lags that vary look like a smooth onset, which is far cheaper to fit.
 
     Its width then says how much they vary.
@@ -130,17 +153,15 @@ def _start_from_shared_lags(chain: Chain, scatter: float) -> None:
     shared = priors._replace(tables=tables, row=row, relative_onset=True, lag_family=lag_law.SHARED)
     stand_in = Chain(chain.streams, shared, chain.twins, chain.rng)
     _grow_graph(stand_in, wide=True)
-    climb(stand_in, smooth=True, evaluations=30)
+    climb(stand_in, smooth=True, evaluations=20)
     for _ in range(_STAND_IN_SWEEPS):
         stand_in.sweep()
-    climb(stand_in, smooth=True, evaluations=60, scatter=scatter)
-    for name in ("edge", "values", "log_trend", "trend", "activity", "own_level"):
-        getattr(state, name)[:] = getattr(stand_in.state, name)
+    climb(stand_in, smooth=True, evaluations=40)
+    _copy_values(chain, stand_in)
     values = np.moveaxis(state.values, -1, 0)
     spread = onset_width(shared, values) / np.sqrt(12)
     values[LAG_SD] = np.clip(spread, *prior_range(priors, priors.row[LAG_SD]))
     narrow = chain.rng.uniform(0.05, 0.2, state.edge.shape)
     values[ONSET] = look_up(priors.tables, QUANTILE, priors.row[ONSET], narrow)
-    chain.births = stand_in.births
     _size_steps(chain, stand_in.state.mass)
     chain.place_all()

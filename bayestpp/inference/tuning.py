@@ -43,7 +43,12 @@ def make_tuning(types: int) -> Tuning:
 
 
 def fit_edge(
-    tuning: Tuning, free: np.ndarray, pair: tuple[int, int], draws: Floats, baselines: Floats
+    tuning: Tuning,
+    free: np.ndarray,
+    pair: tuple[int, int],
+    draws: Floats,
+    baselines: Floats,
+    effects: float,
 ) -> None:
     """Fit an edge's joint proposal to its ``[draw, variable]`` values."""
     moving = free[:EDGE_VARIABLES, *pair]
@@ -55,10 +60,14 @@ def fit_edge(
     covariance = np.cov(points[:, moving], rowvar=False).reshape(moving.sum(), moving.sum())
     if not moving.any() or not (np.diag(covariance) > 1e-24 * points[0, moving] ** 2).all():
         return
-    shrinkage = 2 / len(draws)
+    shrinkage = 8 / (8 + len(draws))
     covariance = (1 - shrinkage) * covariance + shrinkage * np.diag(np.diag(covariance))
     tuning.fitted[pair], tuning.mean[pair] = True, points.mean(axis=0)
     tuning.factor[pair][np.ix_(moving, moving)] = np.linalg.cholesky(covariance)
+    # A chain that was stuck understates the spread, which even known parents would leave.
+    for variable, least in ((DECAY, 1.4 * tuning.mean[pair][DECAY]), (BRANCHING, 1.1)):
+        spread = max(tuning.factor[pair][variable, variable], least / np.sqrt(4 + effects))
+        tuning.factor[pair][variable, variable] = spread * moving[variable]
     if moving[BRANCHING] and free[BASELINE, 0, pair[1]]:
         (variance, shared), _ = np.cov(draws[:, BRANCHING], baselines)
         tuning.shear[pair] = max(-shared / variance, 0.0)

@@ -7,7 +7,7 @@ from bayestpp.inference.births import BirthPlanner
 from bayestpp.inference.chain import Chain
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.sampler.proposals import CARRIED, FITTED, PROFILED, Tuning
-from bayestpp.numerics.sampler.state import LAG, free_variables
+from bayestpp.numerics.sampler.state import BRANCHING, LAG, free_variables
 
 _FEWEST_DRAWS = 25
 _LARGE = 8000  # Effects of one type, from which on a pass is worth saving.
@@ -37,7 +37,8 @@ def tune(chains: list[Chain], since: int, shortfall: Floats | float = 1.0) -> No
     share, effort = _weigh(tally, first.tuning)
     for source, target in np.argwhere(counts >= _FEWEST_DRAWS):
         pair, rows = (source, target), pairs == source * types + target
-        tuning.fit_edge(fit, free, pair, values[rows], baselines[rows])
+        effects = max(chain.state.mass[pair] for chain in chains) * values[rows, BRANCHING].mean()
+        tuning.fit_edge(fit, free, pair, values[rows], baselines[rows], effects)
         jagged = free[LAG, *pair] and not first.varying
         if fit.fitted[pair] and jagged and share[pair] > 0.1 and seen[pair] > 0.5:
             tuning.profile_edge(fit, streams, priors, first.state, pair, values[rows])

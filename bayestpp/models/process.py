@@ -117,7 +117,7 @@ class HawkesProcess(dist.TorchDistribution):
             for value, dims in zip(parameters, _EVENT_DIMS, strict=True)
         ]
         batch_shape = torch.broadcast_shapes((len(events.sequences),), *shapes)
-        event_shape = torch.Size([int(events.scored.sum()), 3])
+        event_shape = torch.Size([int(np.count_nonzero(events.scored)), 3])
         super().__init__(batch_shape, event_shape, validate_args=False)
 
     @cached_property

@@ -92,27 +92,22 @@ class Shape(NamedTuple):
 
 
 @inner
-def remember(streams: Streams, source: int, decay: float, memory: Floats) -> None:
-    """Run the recursion over a source's causes."""
+def remember(
+    streams: Streams, source: int, decay: float, memory: Floats, slopes: Slopes | None
+) -> None:
+    """Run the recursion over a source's causes; for ``slopes``, also weighed by their ages."""
     gap = of_type(streams.cause_gap, streams.cause_offsets, source)
     weight = of_type(streams.cause_weight, streams.cause_offsets, source)
     after = memory[1:]
     for j in range(len(gap)):
         after[j] = exp(-decay * gap[j]) if gap[j] > 0 else 0.0
-    running = memory[0] = 0.0
+    running = aged = memory[0] = 0.0
+    if slopes is not None:
+        slopes.ages[0] = 0.0
     for j in range(len(gap)):
+        if slopes is not None:
+            aged = slopes.ages[j + 1] = after[j] * aged + after[j] * gap[j] * running
         running = after[j] = weight[j] + after[j] * running
-
-
-@inner
-def _remember_ages(gap: Floats, decay: float, memory: Floats, ages: Floats) -> None:
-    """Like `remember`, with each cause's weight multiplied by its age."""
-    after = ages[1:]
-    for j in range(len(gap)):
-        after[j] = exp(-decay * gap[j]) if gap[j] > 0 else 0.0
-    running = ages[0] = 0.0
-    for j in range(len(gap)):
-        running = after[j] = after[j] * (running + gap[j] * memory[j])
 
 
 @inner
@@ -286,10 +281,13 @@ def _add_tails(
     else:
         aged, by_decay = tails[2, low:high], slopes.rate[0, low:high]
         for i in range(len(age)):
-            memory[i], aged[i] = _sum_tail(shape, age[i], memory[i], aged[i])[:2]
+            terms = _sum_tail(shape, age[i], memory[i], aged[i])
+            memory[i], aged[i] = terms[0], terms[1]
         _, _, by_lag, by_width = _uncap(shape.tail, capped)
         add_scaled(out, 1.0, memory)
         add_scaled(by_decay, 1.0, aged)
+        if shape.head == 0:  # The lag's slope would miss the jumps, so no caller uses it.
+            return
         add_scaled(slopes.rate[1, low:high], by_lag / shape.tail[0], memory)
         add_scaled(slopes.rate[2, low:high], by_width / shape.tail[0], memory)
 
@@ -330,8 +328,11 @@ def _write_heads(
     least_gap = clearance(streams.tick[source], streams.tick[target])
     lead = shape.width / 2 + streams.tick[target]
     heads, count = rate[low:high], 0
+    fill(heads, 0.0)
+    if slopes is not None:
+        for variable in range(3):
+            fill(slopes.rate[variable, low:high], 0.0)
     if trusted:
-        fill(heads, 0.0)
         for i in range(len(time)):
             onset = at(lags, sequences[i] * lag_stride) - lead
             missed[np.uint64(count)] = i
@@ -357,7 +358,10 @@ def _write_heads(
         # Dividing by zero gives the infinities without a branch, which would be mispredicted.
         older[row] = abs(time[row] - before) + (1 / np.float64(j > start) - 1)
         newer[row] = time[row] - after - (1 / np.float64(j < stop) - 1)
-        heads[row], index[row] = terms[0], j - first
+        index[row] = j - first
+        if terms[0] == 0:
+            continue
+        heads[row] = terms[0]
         if slopes is not None:
             column = np.uint64(low) + row
             slopes.rate[0, column], slopes.rate[1, column], slopes.rate[2, column] = _uncap(
@@ -392,10 +396,7 @@ def excite(
     sequence's lag, it is capped there. ``brackets`` are read only if ``trusted``.
     """
     memory = scratch.memory
-    remember(streams, source, decay, memory)
-    if slopes is not None:
-        gap = of_type(streams.cause_gap, streams.cause_offsets, source)
-        _remember_ages(gap, decay, memory, slopes.ages)
+    remember(streams, source, decay, memory, slopes)
     cause_tick, effect_tick = streams.tick[source], streams.tick[target]
     offsets = streams.effect_offsets[target]
     sequence, sequences = 0, len(offsets) - 1

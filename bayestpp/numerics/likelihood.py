@@ -6,7 +6,7 @@ import numpy as np
 
 from bayestpp.numerics import trend
 from bayestpp.numerics.compiled import Floats, Ints, add_scaled, at, compiled, log, summing
-from bayestpp.numerics.excitation import Scratch, Slopes, excite, make_scratch
+from bayestpp.numerics.excitation import Scratch, Slopes, Terms, excite, make_scratch
 from bayestpp.numerics.streams import Streams, longest, of_type
 
 
@@ -137,21 +137,29 @@ def _add_edge(
     add_scaled(total, branching, integral)
 
 
+@summing
+def _contract_run(weight: Floats, rows: Floats, low: int, high: int) -> Terms:
+    weight, a, b, c, d = (
+        weight[low:high],
+        rows[0, low:],
+        rows[1, low:],
+        rows[2, low:],
+        rows[3, low:],
+    )
+    first = second = third = fourth = 0.0
+    for i in range(len(weight)):
+        first, second = first + weight[i] * a[i], second + weight[i] * b[i]
+        third, fourth = third + weight[i] * c[i], fourth + weight[i] * d[i]
+    return first, second, third, fourth
+
+
 @compiled
 def _contract(offsets: Ints, weight: Floats, rows: Floats, out: Floats) -> None:
     """`add_by_sequence` for four rows in one pass."""
-    for sequence in range(len(offsets) - 1):
-        sums = (0.0, 0.0, 0.0, 0.0)
-        for effect in range(offsets[sequence], offsets[sequence + 1]):
-            i = np.uint64(effect - offsets[0])
-            sums = (
-                sums[0] + weight[i] * rows[0, i],
-                sums[1] + weight[i] * rows[1, i],
-                sums[2] + weight[i] * rows[2, i],
-                sums[3] + weight[i] * rows[3, i],
-            )
+    for s in range(len(offsets) - 1):
+        sums = _contract_run(weight, rows, offsets[s] - offsets[0], offsets[s + 1] - offsets[0])
         for row in range(4):
-            out[row, sequence] += sums[row]
+            out[row, s] += sums[row]
 
 
 @compiled
@@ -216,8 +224,7 @@ def log_likelihood_and_gradient(
 ) -> tuple[Floats, Gradient]:
     """Each sequence's log-likelihood with its slopes.
 
-    The slope in the lag is that between jumps, so it means nothing for a sharp onset on exact
-    times.
+    The slope in the lag means nothing for a sharp onset on exact times, where there are jumps.
     """
     rates = background_rates(streams, level, shape)
     scratch = make_scratch(streams)
@@ -226,11 +233,14 @@ def log_likelihood_and_gradient(
     by_edge = np.zeros((len(edges.source), 4, sequences))
     by_background = -rates.background_integral
     inverse_rate = np.empty(len(streams.effect_time))
+    buffer = np.empty(
+        (np.bincount(edges.target, minlength=1).max(), 4, longest(streams.effect_offsets))
+    )
     for target in range(types):
         offsets = streams.effect_offsets[target]
         rows = slice(offsets[0], offsets[-1])
         parents = np.flatnonzero(edges.target == target).tolist()
-        terms = np.empty((len(parents), 4, offsets[-1] - offsets[0]))
+        terms = buffer[: len(parents)]
         for edge, rate in zip(parents, terms, strict=True):
             integral = by_edge[edge]
             slopes = Slopes(rate[1:], integral[1:], ages)

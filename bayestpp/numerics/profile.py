@@ -236,7 +236,7 @@ def add_profile(
     """
     branching, decay, width = kernel
     memory, growth = scratch.memory, buffers[0]
-    remember(streams, source, decay, memory)
+    remember(streams, source, decay, memory, None)
     cause_tick, effect_tick = streams.tick[source], streams.tick[target]
     margin = width / 2 + cause_tick
     _find_tails(streams, source, target, decay, margin, grid, scratch)

@@ -40,7 +40,7 @@ def find_start(model: DelayedHawkes, events: Events, seed: np.random.SeedSequenc
     if "onset_share" in names:
         names.remove("onset_width")
     visited = []
-    starts.start(chain, scatter=0.0)
+    starts.start(chain)
     for _ in range(_SWEEPS):
         chain.step()
         if chain.sweeps == _SWEEPS - _KEPT + 5:
