@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import torch
 
 from bayestpp.data import Events
 from bayestpp.exceptions import ConvergenceWarning, LagRangeWarning
@@ -67,7 +68,8 @@ def fit(
             + ", from the data's time scale.",
             file=sys.stderr,
         )
-    draws = ENGINES[method](resolved, events, np.random.SeedSequence(seed), progress, **options)
+    with torch.enable_grad():
+        draws = ENGINES[method](resolved, events, np.random.SeedSequence(seed), progress, **options)
     result = Fit(resolved, events, method, draws)
     if draws.convergence and not draws.convergence.converged:
         warnings.warn(

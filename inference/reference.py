@@ -36,11 +36,9 @@ def reference_problem(size, seed, lag_spread=None, lag_family="normal", graph=No
     With ``lag_spread``, each sequence has its own lags, whose deviation is that share of the lag.
     """
     rng = np.random.default_rng(seed)
-    truth, model, sequences = (
-        draw_truth(rng, graph=graph),
-        bt.DelayedHawkes(),
-        SEQUENCES.get(size, size),
-    )
+    truth = draw_truth(rng, graph=graph)
+    model = bt.DelayedHawkes()
+    sequences = SEQUENCES.get(size, size)
     if lag_spread is not None:
         model = bt.DelayedHawkes(MAX_LAG, lags="sequence", lag_family=lag_family)
         if lag_family == "exponential":  # On [0, 6], its mean must stay well under 3.
@@ -85,10 +83,8 @@ def population_errors(fit, truth):
 
 def new_patients(truth, seed, sequences=500, lag_family="normal"):
     """Unseen sequences from the same population, and their true lags."""
-    model, rng = (
-        bt.DelayedHawkes(MAX_LAG, lags="sequence", lag_family=lag_family),
-        np.random.default_rng([seed, 1]),
-    )
+    model = bt.DelayedHawkes(MAX_LAG, lags="sequence", lag_family=lag_family)
+    rng = np.random.default_rng([seed, 1])
     population = {name: value for name, value in truth.items() if name != "sequence_lag"}
     lags = model.draw_lags(population, sequences, rng)
     return model.simulate(

@@ -9,9 +9,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayestpp.data.grids import Intervals, offsets_from_sizes, whole_windows
+from bayestpp.data.grids import (
+    Intervals,
+    align_to_grids,
+    observed_intervals,
+    offsets_from_sizes,
+    whole_windows,
+)
 from bayestpp.data.labels import as_index, listing, locate
 from bayestpp.data.table import tabulate
+from bayestpp.data.ticks import MAJORITY, on_grid
 from bayestpp.data.times import is_numeric
 from bayestpp.data.units import convert, describe, standard_unit
 from bayestpp.exceptions import DataWarning
@@ -241,6 +248,38 @@ class Events:
             stacklevel=2,
         )
         return replace(events, unit=unit or self.unit)
+
+    def like(self, other: "Events") -> Self:
+        """These events with the types, unit and clocks of ``other``; see `conform`."""
+        return self.conform(other.types, other.unit)._on_clock(other.resolution)
+
+    def _on_clock(self, resolution: np.ndarray) -> Self:
+        """Take each of these ticks that is coarser, unless the type's events contradict it.
+
+        A few events cannot show their own clock, so new ones are read on the clock of a fit.
+        """
+        ticks = self.resolution.copy()
+        for d in np.flatnonzero(resolution > ticks * (1 + 1e-6)):
+            sequence = np.repeat(np.arange(len(self.sequences)), np.diff(self.offsets[d]))
+            gaps = np.diff(self.time[self.offsets[d, 0] : self.offsets[d, -1]])[
+                np.diff(sequence) == 0
+            ]
+            if on_grid(gaps, resolution[d]).sum() >= MAJORITY * len(gaps):
+                ticks[d] = resolution[d]
+        if np.array_equal(ticks, self.resolution):
+            return self
+        sequence = np.repeat(np.indices(self.phase.shape)[1].ravel(), np.diff(self.offsets).ravel())
+        has_start = not np.isin(sequence, sequence[(self.time == 0) & ~self.scored]).all()
+        has_end = not np.isin(sequence, sequence[self.time == self.duration[sequence]]).all()
+        time, duration, phase = align_to_grids(
+            self.time, self.offsets, self.duration, ticks, np.zeros(len(self.duration))
+        )
+        intervals = observed_intervals(
+            duration, ticks, phase, has_start or not len(self), has_end or not len(self)
+        )
+        return replace(
+            self, time=time, duration=duration, resolution=ticks, phase=phase, intervals=intervals
+        )
 
     def __repr__(self) -> str:
         unit = f" {self.unit}" if self.unit else ""

@@ -31,10 +31,8 @@ class Position:
         self.varying = priors.lag_family != lag_law.SHARED
         self.state, self.work = make_state(streams, self.varying), make_work(streams, self.varying)
         self._exposure = np.empty(self.state.level.shape)
-        self._by_sequence, self._by_step = (
-            np.empty(self.state.level.shape),
-            np.empty(self.state.trend.shape),
-        )
+        self._by_sequence = np.empty(self.state.level.shape)
+        self._by_step = np.empty(self.state.trend.shape)
         self._tally = np.empty(int(streams.effect_weight.sum()) + 1)
 
     def place_all(self, settle: bool = True) -> None:
@@ -49,13 +47,11 @@ class Position:
 
     def update_background(self) -> None:
         """Draw which events are background, and given that the flexible baseline."""
-        rng, streams, priors, state, work = (
-            self.rng,
-            self.streams,
-            self.priors,
-            self.state,
-            self.work,
-        )
+        rng = self.rng
+        streams = self.streams
+        priors = self.priors
+        state = self.state
+        work = self.work
         if len(streams.knots) == 1 and not priors.levels:
             return
         background_moves.allocate(rng, streams, state, work, self._by_sequence, self._by_step)
@@ -78,11 +74,9 @@ class Position:
 
     def _settle_lags(self, source: int, target: int) -> None:
         """Start afresh those lags that are unset, or that the population law has left behind."""
-        lags, values, top = (
-            self.state.sequence_lag[source, target],
-            self.state.values[source, target],
-            self.priors.max_lag,
-        )
+        lags = self.state.sequence_lag[source, target]
+        values = self.state.values[source, target]
+        top = self.priors.max_lag
         sd = min(values[LAG if self.priors.lag_family == lag_law.EXPONENTIAL else LAG_SD], top)
         stray = (lags == 0) | (
             np.abs(lags - values[LAG])
@@ -106,10 +100,8 @@ class Chain(Position):
         self.sweeps, self.adapting = 0, True
         self.history: list[tuple[Ints, Floats, Floats]] = []
         """For each sweep, the flat indices of its edges, their values, and their baselines."""
-        self._turn, self._alternates = (
-            False,
-            priors.levels and len(streams.effect_time) > _MANY_EFFECTS,
-        )
+        self._turn = False
+        self._alternates = priors.levels and len(streams.effect_time) > _MANY_EFFECTS
         self._leapfrog = np.full(len(priors.edge), -1.0)
         shares = rng.uniform(0.15, 0.85, priors.row.shape)
         self.state.values[:] = np.moveaxis(
@@ -128,13 +120,11 @@ class Chain(Position):
 
     def sweep(self) -> None:
         """Apply every move once."""
-        rng, streams, priors, state, work = (
-            self.rng,
-            self.streams,
-            self.priors,
-            self.state,
-            self.work,
-        )
+        rng = self.rng
+        streams = self.streams
+        priors = self.priors
+        state = self.state
+        work = self.work
         update_edges = sequence_moves.update_edges if self.varying else edge_moves.update_edges
         update_edges(
             rng, streams, priors, self.births, self.tuning, state, work, _GAIN * self.adapting

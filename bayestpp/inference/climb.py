@@ -37,11 +37,9 @@ def climb(chain: Position, smooth: bool, evaluations: int) -> None:
         np.r_[np.tile(target, 4), types],
         np.r_[np.repeat(_VARIABLES, len(source)), 0 * types + BASELINE],
     )
-    start, rows, split = (
-        state.values[index],
-        priors.row[index[2], index[0], index[1]],
-        4 * len(source),
-    )
+    start = state.values[index]
+    rows = priors.row[index[2], index[0], index[1]]
+    split = 4 * len(source)
     low, high = prior_range(priors, rows)
     onset_moves = smooth | (streams.tick[source] + streams.tick[target] > 0)
     free = (

@@ -51,10 +51,8 @@ def rhat_and_ess(draws: Floats) -> tuple[Floats, Floats]:
     if half < 2:
         return np.full(draws.shape[2], np.inf), np.full(draws.shape[2], float(len(draws)))
     split = np.concatenate([draws[:, :half], draws[:, -half:]])
-    bulk, tail = (
-        _normal_scores(split),
-        _normal_scores(np.abs(split - np.median(split, axis=(0, 1)))),
-    )
+    bulk = _normal_scores(split)
+    tail = _normal_scores(np.abs(split - np.median(split, axis=(0, 1))))
     rhat = torch.fmax(stats.gelman_rubin(bulk), stats.gelman_rubin(tail)).numpy()
     return rhat, np.abs(stats.effective_sample_size(bulk).numpy())
 

@@ -52,11 +52,9 @@ class Recorder:
         """Keep the chain's current position."""
         if len(self.draws) % self.stride == 0:
             if len(self.levels) == self._room:
-                self.levels, self.lags, self.stride = (
-                    self.levels[::2],
-                    self.lags[::2],
-                    2 * self.stride,
-                )
+                self.levels = self.levels[::2]
+                self.lags = self.lags[::2]
+                self.stride = 2 * self.stride
             levels, lags = self.chain.own_values()
             self.levels.append(levels)
             self.lags.append(lags)
@@ -158,11 +156,9 @@ def run_mcmc(
                 )
                 for recorder in recorders:
                     recorder.clear()
-                warmup, length, retunings = (
-                    warmup + length,
-                    min(2 * length, 4 * _TRIAL_DRAWS),
-                    retunings + 1,
-                )
+                warmup = warmup + length
+                length = min(2 * length, 4 * _TRIAL_DRAWS)
+                retunings = retunings + 1
                 continue
             hopeless = costly and convergence.ess * MOST_DRAWS / length < MIN_ESS / 2
             if length == MOST_DRAWS or (hopeless and length >= 4 * _TRIAL_DRAWS):
@@ -170,10 +166,8 @@ def run_mcmc(
             length = min(
                 max(math.ceil(1.1 * length / 25) * 25, length + 50, 3 * _TRIAL_DRAWS), MOST_DRAWS
             )
-    kept, lags = (
-        np.arange(0, length, recorders[0].stride),
-        [recorder.lags for recorder in recorders],
-    )
+    kept = np.arange(0, length, recorders[0].stride)
+    lags = [recorder.lags for recorder in recorders]
     levels = stack([recorder.levels for recorder in recorders])
     return Draws(
         posterior=posterior,

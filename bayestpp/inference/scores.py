@@ -30,10 +30,8 @@ def sequence_scores(
 
     With sequence lags its exponential is an unbiased estimate, the same on every call.
     """
-    streams, ones = (
-        model_streams(model, events),
-        np.ones((len(events.sequences), len(events.types))),
-    )
+    streams = model_streams(model, events)
+    ones = np.ones((len(events.sequences), len(events.types)))
 
     def without_levels(draw: Arrays, rates: likelihood.Rates) -> Floats:
         if "level_sd" not in draw:

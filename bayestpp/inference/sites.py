@@ -105,10 +105,8 @@ def read_priors(trace: Trace) -> Priors:
             )
     time = events.exposure * types / max(len(events), 1) or 1.0
     typical = {"lag": time, "onset_width": time, "decay": 1 / time, "baseline": 1 / time}
-    parts, row = (
-        [density_table.constants(np.zeros(1))],
-        np.zeros((slots.VARIABLES, types, types), np.int64),
-    )
+    parts = [density_table.constants(np.zeros(1))]
+    row = np.zeros((slots.VARIABLES, types, types), np.int64)
     for name, (variable, _) in VARIABLES.items():
         if name in sites and not (relative and name == "onset_width"):
             tables, rows = _tabulate_site(sites[name], typical.get(name, 0.5))

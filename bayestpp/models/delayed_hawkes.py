@@ -7,22 +7,19 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import pyro
-import pyro.distributions as dist
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from bayestpp.data import Events
-from bayestpp.models import layout
+from bayestpp.models import layout, program
 from bayestpp.models.graph import Pairs, candidate_pairs, check_pairs
-from bayestpp.models.lag_laws import FAMILY_LAWS, matching_law
+from bayestpp.models.lag_laws import matching_law
 from bayestpp.models.parameters import check_knots, check_parameters
 from bayestpp.models.priors import (
     Distribution,
     check_priors,
     default_priors,
-    double,
     prepare_prior,
     scalar_law,
 )
@@ -31,7 +28,6 @@ from bayestpp.models.truncated import as_array
 from bayestpp.numerics import likelihood, profile, simulate
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.lag_law import FAMILIES
-from bayestpp.numerics.trend import pseudo_events, time_shares
 
 if TYPE_CHECKING:
     from bayestpp.results.fit import Fit
@@ -166,85 +162,7 @@ class DelayedHawkes:
 
     def __call__(self, events: Events) -> Tensor:
         """Run the Pyro program, and return the value of its ``"events"`` site."""
-        model, priors = self.resolve(events), self.priors_for(events)
-        types, sequences = len(events.types), len(events.sequences)
-        knots = layout.FLAT if model.knots is None else np.array(model.knots)
-        allowed = self.candidates(events.types)
-        source, target = np.nonzero(allowed)
-        zero = torch.zeros(types, types, dtype=torch.float64)
-
-        def sample(name: str, dims: int) -> Tensor:
-            law = priors[name].expand((types,) * dims)
-            if isinstance(law, dist.Delta):
-                return pyro.deterministic(name, law.v, event_dim=dims)
-            return pyro.sample(name, law.to_event(dims)).double()
-
-        if self.graph is not None:
-            edge = pyro.deterministic("edge", double(allowed), event_dim=2)
-        else:
-            chance = (
-                priors["edge"].probs
-                if "edge" in priors
-                else sample("inclusion", 0)[..., None, None]
-            )
-            edge = pyro.sample("edge", dist.Bernoulli(chance * double(allowed)).to_event(2))
-        baseline, branching, decay = (
-            sample("baseline", 1),
-            sample("branching", 2),
-            sample("decay", 2),
-        )
-        lag, width = zero, zero
-        if self.lags != "none":
-            lag = sample("lag", 2)
-        lag_sd = sample("lag_sd", 2) if "lag_sd" in priors else lag
-        if "onset_share" in priors:
-            width = pyro.deterministic(
-                "onset_width", 2 * lag * sample("onset_share", 2), event_dim=2
-            )
-        elif "onset_width" in priors:
-            width = sample("onset_width", 2)
-        trend = torch.ones(types, 1, dtype=torch.float64)
-        if len(knots) > 1:
-            step_size = sample("trend_roughness", 1)[..., None] / math.sqrt(len(knots))
-            steps = pyro.sample("trend_steps", _standard_normal(types, len(knots) - 1))
-            logs = torch.nn.functional.pad((step_size * steps).cumsum(-1), (1, 0))
-            log_mean = (logs + double(time_shares(knots, events.duration)).log()).logsumexp(
-                -1, keepdim=True
-            )
-            trend = pyro.deterministic("trend", (logs - log_mean).exp(), event_dim=2)
-            exponents = double(pseudo_events(layout.streams_of(events, knots)))
-            pyro.factor("trend_floor", (exponents * (logs - log_mean)).sum((-2, -1)))
-        levels = self.has_levels(events)
-        if levels:
-            shape, loading = sample("level_sd", 1) ** -2, sample("activity_sd", 1)
-        with pyro.plate("sequence", sequences, dim=-1) as batch:
-            assert batch is not None
-            own_lag = lag[..., source, target]
-            if self.lags == "sequence":
-                law = FAMILY_LAWS[self.lag_family](
-                    own_lag, lag_sd[..., source, target], model.max_lag or 0.0
-                )
-                own_lag = pyro.sample(
-                    "sequence_lag",
-                    law.expand((*law.batch_shape[:-2], len(batch), len(source))).to_event(1),
-                )
-            if levels:
-                activity = pyro.sample("activity", _standard_normal())[..., None]
-                own = pyro.sample("own_level", dist.Gamma(shape, shape).to_event(1))
-                level = own * (loading * (activity - loading / 2)).exp()
-                baseline = baseline * pyro.deterministic("level", level, event_dim=1)
-            on, strength, rate, box = (
-                value[..., source, target] for value in (edge, branching, decay, width)
-            )
-            parameters = Parameters(on, strength, rate, own_lag, box, baseline, trend)
-            process = HawkesProcess(
-                layout.minibatch(events, batch.numpy()), knots, source, target, parameters
-            )
-            return pyro.sample("events", process, obs=process.observed)
-
-    def has_levels(self, events: Events) -> bool:
-        """Whether sequences get levels. A lone sequence's level would only repeat the baseline."""
-        return self.baseline == "flexible" and len(events.sequences) > 1
+        return program.run(self.resolve(events), events)
 
     def fit(self, events: Events, method: str = "mcmc", **options: Any) -> "Fit":
         """Fit the model.
@@ -315,10 +233,8 @@ class DelayedHawkes:
             raise ValueError(f"types must be distinct labels, at least one; got {labels!r}.")
         if not isinstance(sequences, Integral) or sequences < 1:
             raise ValueError(f"sequences must be a positive count; got {sequences!r}.")
-        duration, tick = (
-            _spread("end", end, sequences),
-            _spread("resolution", resolution, len(labels)),
-        )
+        duration = _spread("end", end, sequences)
+        tick = _spread("resolution", resolution, len(labels))
         values, knots = check_parameters(parameters, len(labels), duration, self.knots, self.lags)
         rng = np.random.default_rng(seed)
         if self.lags == "sequence" and "sequence_lag" not in values:
@@ -349,11 +265,9 @@ class DelayedHawkes:
             self.knots,
             "sequence",
         )
-        lag, lag_sd, rng = (
-            as_array(values["lag"]),
-            as_array(values["lag_sd"]),
-            np.random.default_rng(seed),
-        )
+        lag = as_array(values["lag"])
+        lag_sd = as_array(values["lag_sd"])
+        rng = np.random.default_rng(seed)
         varies = (lag > 0) & ((lag_sd > 0) | (self.lag_family == "exponential"))
         lags = np.repeat(lag[None], sequences, axis=0)
         for pair in map(tuple, np.argwhere(varies & (as_array(values["branching"]) > 0))):
@@ -459,10 +373,6 @@ def _count_types(parameters: Mapping[str, Any]) -> int:
         (1, *np.shape(parameters.get(name, 0)))[-1]
         for name in ("baseline", "branching", "decay", "lag")
     )
-
-
-def _standard_normal(*shape: int) -> Distribution:
-    return dist.Normal(double(0.0), double(1.0)).expand(shape).to_event(len(shape))
 
 
 def _spread(argument: str, value: ArrayLike, size: int) -> Floats:

@@ -205,10 +205,8 @@ class GridLags(LagLaw):
 
     def __init__(self, bounds: Tensor, logits: Tensor) -> None:
         self.log_mass = logits.double().log_softmax(-1)
-        self.bounds, self.max_lag = (
-            bounds.expand(*logits.shape[:-1], -1).contiguous(),
-            float(bounds.max()),
-        )
+        self.bounds = bounds.expand(*logits.shape[:-1], -1).contiguous()
+        self.max_lag = float(bounds.max())
         super().__init__(logits.shape[:-1], validate_args=False)
 
     def _cells(self, ends: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:

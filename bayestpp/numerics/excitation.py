@@ -314,16 +314,12 @@ def _write_heads(
     """
     time = of_type(streams.effect_time, streams.effect_offsets, target)[low:high]
     sequences = of_type(streams.effect_sequence, streams.effect_offsets, target)[low:high]
-    older, newer, index = (
-        brackets.older[low:high],
-        brackets.newer[low:high],
-        brackets.place[low:high],
-    )
-    offsets, missed, starts = (
-        streams.cause_offsets[source],
-        scratch.searches[0],
-        scratch.searches[1],
-    )
+    older = brackets.older[low:high]
+    newer = brackets.newer[low:high]
+    index = brackets.place[low:high]
+    offsets = streams.cause_offsets[source]
+    missed = scratch.searches[0]
+    starts = scratch.searches[1]
     first, lag_stride = offsets[0], int(len(lags) > 1)
     least_gap = clearance(streams.tick[source], streams.tick[target])
     lead = shape.width / 2 + streams.tick[target]

@@ -41,24 +41,18 @@ def draw_weighted_lags(
     lags, log_ratio = np.empty((len(edges.source), len(sequences))), np.zeros(len(sequences))
     background = likelihood.background_rates(streams, level, shape).background
     for target in np.unique(edges.target).tolist():
-        parents, offsets = (
-            np.flatnonzero(edges.target == target).tolist(),
-            streams.effect_offsets[target],
-        )
+        parents = np.flatnonzero(edges.target == target).tolist()
+        offsets = streams.effect_offsets[target]
         rows = slice(offsets[0], offsets[-1])
         stand_ins = [likelihood.edge_rate(streams, blurred, edge) for edge in parents[1:]]
         weights, totals, drawn = [], [], np.empty((PARTICLES, *lags.shape))
         for particle in range(PARTICLES if stand_ins else 1):
-            rate, integral, ratio = (
-                background[rows],
-                np.zeros(len(sequences)),
-                np.zeros(len(sequences)),
-            )
+            rate = background[rows]
+            integral = np.zeros(len(sequences))
+            ratio = np.zeros(len(sequences))
             for done, edge in enumerate(parents):
-                grid, kernel = (
-                    grids[particle, edge],
-                    (edges.branching[edge], edges.decay[edge], edges.width[edge]),
-                )
+                grid = grids[particle, edge]
+                kernel = (edges.branching[edge], edges.decay[edge], edges.width[edge])
                 rest = sum((part for part, _ in stand_ins[done:]), start=rate)
                 gains = lag_profile(streams, edges.source[edge], target, *kernel, rest, grid)
                 total, index = _choose(rng, gains + log_weights[particle, edge])

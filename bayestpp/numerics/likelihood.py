@@ -139,13 +139,11 @@ def _add_edge(
 
 @summing
 def _contract_run(weight: Floats, rows: Floats, low: int, high: int) -> Terms:
-    weight, a, b, c, d = (
-        weight[low:high],
-        rows[0, low:],
-        rows[1, low:],
-        rows[2, low:],
-        rows[3, low:],
-    )
+    weight = weight[low:high]
+    a = rows[0, low:]
+    b = rows[1, low:]
+    c = rows[2, low:]
+    d = rows[3, low:]
     first = second = third = fourth = 0.0
     for i in range(len(weight)):
         first, second = first + weight[i] * a[i], second + weight[i] * b[i]

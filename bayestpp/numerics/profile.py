@@ -184,11 +184,9 @@ def _subtract_integral(
     out: Floats,
 ) -> None:
     """Subtract the expected effects, at lags long enough that none falls in its cause's tick."""
-    offsets, bounds, lags = (
-        streams.cause_offsets[source],
-        streams.bound_offsets[target],
-        stretch.lags,
-    )
+    offsets = streams.cause_offsets[source]
+    bounds = streams.bound_offsets[target]
+    lags = stretch.lags
     start, times = offsets[sequence], streams.cause_time
     for bound in range(bounds[sequence], bounds[sequence + 1]):
         time = streams.bound_time[bound]
@@ -198,10 +196,8 @@ def _subtract_integral(
         before = in_tail - lags[len(lags) - 1]
         k = first_from(times, search_start(streams, source, sequence, before), stretch.stop, before)
         faded = exp(-shape.decay * (before - times[k - 1])) if k > start else 0.0
-        tail, complete = (
-            shape.tail[0] * memory[k - offsets[0]] * faded,
-            streams.cause_count[k] - streams.cause_count[start],
-        )
+        tail = shape.tail[0] * memory[k - offsets[0]] * faded
+        complete = streams.cause_count[k] - streams.cause_count[start]
         _spread(
             streams,
             shape,

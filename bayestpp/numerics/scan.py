@@ -84,12 +84,10 @@ class _IndependentScanner:
     """Scans pairs as if causes came independently. It keeps what no rate affects."""
 
     def __init__(self, streams: Streams, gap_bounds: Floats, lags: Floats, decays: Floats) -> None:
-        self._streams, self._gap_bounds, self._lags, self._decays = (
-            streams,
-            gap_bounds,
-            lags,
-            decays,
-        )
+        self._streams = streams
+        self._gap_bounds = gap_bounds
+        self._lags = lags
+        self._decays = decays
         self._kernels: dict[tuple[float, float], tuple[Floats, Floats, Floats]] = {}
         self._masses: dict[tuple[int, int], Floats] = {}
 
@@ -115,10 +113,8 @@ class _IndependentScanner:
             sums,
         )
         # einsum, unlike a matrix product, starts no threads of its own.
-        first, second = (
-            np.einsum("dlb,b->dl", density, sums[0]),
-            np.einsum("dlb,b->dl", squared, sums[1]),
-        )
+        first = np.einsum("dlb,b->dl", density, sums[0])
+        second = np.einsum("dlb,b->dl", squared, sums[1])
         strength = np.divide(second, first, out=np.zeros_like(first), where=first > 0)
         events = np.divide(first, strength, out=np.zeros_like(first), where=strength > 0)
         return Scan(events, strength, np.einsum("dlb,b->dl", density, self._masses[source, target]))

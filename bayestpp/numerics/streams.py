@@ -142,10 +142,8 @@ def of_type(values: np.ndarray, offsets: Ints, type_index: int) -> np.ndarray:
 def search_start(streams: Streams, source: int, sequence: int, time: float) -> int:
     """A cause of one sequence that lies at most a bucket before `first_from`'s answer."""
     row, column = np.uint64(source), np.uint64(sequence)
-    start, stop = (
-        streams.cause_offsets[row, column],
-        streams.cause_offsets[row, column + np.uint64(1)],
-    )
+    start = streams.cause_offsets[row, column]
+    stop = streams.cause_offsets[row, column + np.uint64(1)]
     position = (time - at(streams.cause_time, start)) * streams.bucket_scale[row, column]
     bucket = int(position if position < 1e15 else 1e15)  # Also catches the padding's NaN.
     bucket = BUCKETS_PER_CAUSE * start + min(max(bucket, 0), BUCKETS_PER_CAUSE * (stop - start))

@@ -124,7 +124,7 @@ class Fit:
         pandas.DataFrame
             By sequence, ``log_likelihood`` in nats and the number of ``events`` scored.
         """
-        events = events.conform(self.events.types, self.events.unit)
+        events = events.like(self.events)
         most = _SCORED_DRAWS // 4 if self.model.lags == "sequence" else _SCORED_DRAWS
         total = scores.predictive_scores(self.model, events, self._draws.posterior, most)
         scored = np.diff(np.concatenate([[0], np.cumsum(events.scored)])[events.offsets]).sum(
@@ -198,9 +198,7 @@ class Fit:
             raise ValueError("exact=False needs the encoder of a fit with method='amortized'.")
         if events is None and exact:
             return self._own_lags, self.events
-        events = (
-            self.events if events is None else events.conform(self.events.types, self.events.unit)
-        )
+        events = self.events if events is None else events.like(self.events)
         return lag_table.infer_lags(self.model, events, self._draws, exact), events
 
     @cached_property

@@ -69,16 +69,12 @@ def _population_lags(model: DelayedHawkes, posterior: Arrays, pair: Pair) -> tup
 
 def infer_lags(model: DelayedHawkes, events: Events, draws: Draws, exact: bool) -> LagPosterior:
     """The lags of any sequences: by exact moves, or by the encoder alone."""
-    posterior, pairs, sequences = (
-        draws.posterior,
-        found_pairs(draws.posterior),
-        len(events.sequences),
-    )
+    posterior = draws.posterior
+    pairs = found_pairs(draws.posterior)
+    sequences = len(events.sequences)
     bounds, population = np.empty((len(pairs), CELLS + 1)), np.empty((len(pairs), CELLS))
-    informing, has_cause = (
-        np.empty((sequences, len(pairs)), np.int64),
-        np.empty((sequences, len(pairs)), bool),
-    )
+    informing = np.empty((sequences, len(pairs)), np.int64)
+    has_cause = np.empty((sequences, len(pairs)), bool)
     for column, pair in enumerate(pairs):
         bounds[column], population[column] = _population_lags(model, posterior, pair)
         first, last = np.searchsorted(population[column].cumsum(), [0.005, 0.995])
@@ -109,10 +105,8 @@ def as_table(lags: LagPosterior, events: Events, interval: float) -> pd.DataFram
     mean = ends = np.empty((2, 0))
     if pairs:
         law = GridLags(torch.from_numpy(lags.bounds), torch.from_numpy(lags.mass).log())
-        mean, ends = (
-            law.mean.numpy(),
-            law.icdf(torch.tensor(shares[1:], dtype=torch.float64)[:, None, None]).numpy(),
-        )
+        mean = law.mean.numpy()
+        ends = law.icdf(torch.tensor(shares[1:], dtype=torch.float64)[:, None, None]).numpy()
     labels = as_index(events.types)
     return pd.DataFrame(
         {

@@ -65,10 +65,8 @@ def test_a_seed_fixes_the_draws_and_nothing_else(events, method):
     def states():
         return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()  # noqa: NPY002
 
-    before, options = (
-        states(),
-        QUICK[method] | ({"warmup": 5, "draws": 5} if method == "nuts" else {}),
-    )
+    before = states()
+    options = QUICK[method] | ({"warmup": 5, "draws": 5} if method == "nuts" else {})
     first, again, other = (
         bt.DelayedHawkes(**KNOWN).fit(events, method, seed=seed, progress=False, **options)
         for seed in (1, 1, 2)
@@ -183,8 +181,16 @@ def test_the_kernel_refuses_what_it_would_ignore(events):
             bt.DelayedHawkes(**KNOWN)(events)
         pyro.factor("penalty", -tracer.trace.nodes["branching"]["value"].sum())
 
+    def tied(events):
+        priors = {"lag": dist.Delta(pyro.sample("x", dist.Uniform(0.5, 3.0)))}
+        bt.DelayedHawkes(**KNOWN, priors=priors)(events)
+
     fixed = poutine.condition(bt.DelayedHawkes(4), {"level": torch.ones(40, 2)})
-    for model, message in [(penalised, "'penalty' depends"), (fixed, "cannot hold 'level'")]:
+    for model, message in [
+        (penalised, "'penalty' depends"),
+        (tied, "'lag' is fixed"),
+        (fixed, "cannot hold 'level'"),
+    ]:
         with pytest.raises(ValueError, match=message):
             bt.HawkesKernel(model).setup(10, events)
 
@@ -213,3 +219,12 @@ def test_a_model_with_nothing_left_to_learn_still_fits(events, method):
             edge_draws(model.fit(events, method, seed=0, progress=False, **QUICK[method]), "delay")
             == 2.5
         ).all()
+
+
+def test_svi_leaves_an_absent_source_its_prior_and_trains_under_no_grad(events):
+    padded = events.select(range(12)).conform(["a", "b", "c"], None)
+    with torch.no_grad():
+        fit = bt.DelayedHawkes(4).fit(padded, "svi", seed=0, progress=False, steps=450)
+    table = fit.edges().set_index("source")
+    assert table["probability"].iloc[0] > 0.99
+    assert table.loc["c", "probability"].between(0.08, 0.5).all()

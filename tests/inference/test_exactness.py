@@ -56,10 +56,8 @@ def test_edges_and_lags_agree_with_enumeration(twins):
             [sum(oracle.delay_cdf(end - s, decay, lag, 0) for s in times) for lag in lags]
         )
     nodes, weights = np.polynomial.laguerre.laggauss(8)
-    mu, mu_weight = (
-        nodes / 19,
-        weights * np.exp(nodes) * stats.gamma(2, scale=1 / 8).pdf(nodes / 19) / 19,
-    )
+    mu = nodes / 19
+    mu_weight = weights * np.exp(nodes) * stats.gamma(2, scale=1 / 8).pdf(nodes / 19) / 19
     on = nodes / 6.8, weights * np.exp(nodes) * stats.gamma(3, scale=1 / 4).pdf(nodes / 6.8) / 6.8
     sums = np.zeros(6)
     for has_a, has_b in itertools.product([0, 1], repeat=2):

@@ -163,3 +163,21 @@ def test_plots_show_the_edge(fit):
     assert [label.get_text() for label in lags.get_yticklabels()] == ["dose → relief"]
     assert lags.get_xlabel().endswith("(h)")
     plt.close("all")
+
+
+@pytest.mark.parametrize("window", [{"start": 0, "end": 12}, {}])
+def test_a_few_new_events_are_read_on_the_fits_clock(window):
+    events = MODEL.simulate(TRUTH, **SHAPE, sequences=20, seed=0, resolution=1)
+    fit = MODEL.fit(events, "map", seed=0)
+
+    def score(rows, **keywords):
+        new = oracle.make_events(rows, unit="h", **window, **keywords)
+        return fit.log_likelihood(new)["log_likelihood"].item()
+
+    hourly = [(1, "dose"), (3, "relief"), (6, "dose"), (7, "relief")]
+    assert oracle.make_events(hourly).resolution.tolist() == [0, 0]
+    assert score(hourly) == pytest.approx(score(hourly, resolution=1))
+    exact = oracle.make_events(
+        [(1.2, "dose"), (3, "relief"), (6.9, "dose"), (7.3, "relief")], unit="h"
+    )
+    assert exact.like(events).resolution.tolist() == [0, 0]

@@ -88,11 +88,9 @@ class ProfileELBO(ELBO):
 
     def _terms(self, model_trace: Any, guide_trace: Any) -> Iterator[Tensor]:
         model, guide = sites.sample_sites(model_trace), sites.sample_sites(guide_trace)
-        process, scale, edge = (
-            sites.process_of(model_trace),
-            model["events"]["scale"],
-            model["edge"]["value"],
-        )
+        process = sites.process_of(model_trace)
+        scale = model["events"]["scale"]
+        edge = model["edge"]["value"]
         lag_site = "sequence_lag" if "sequence_lag" in model else "lag"
         lags = _lag_guide(guide.get(lag_site), process)
         yield scale * (process if lags is None else process.without_lag_gradient()).log_prob().sum()

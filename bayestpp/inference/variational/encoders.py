@@ -180,10 +180,8 @@ class GapEncoder(Encoder):
         for edge, (source, target) in enumerate(
             zip(sketch.source.tolist(), sketch.target.tolist(), strict=True)
         ):
-            first, bins = (
-                low[edge] + (streams.tick[source] - streams.tick[target]) / 2,
-                CELLS + _TAIL_BINS,
-            )
+            first = low[edge] + (streams.tick[source] - streams.tick[target]) / 2
+            bins = CELLS + _TAIL_BINS
             start, stop = cause_runs(
                 streams, source, target, first, first + bins * self._step[edge]
             )

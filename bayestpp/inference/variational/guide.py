@@ -35,7 +35,7 @@ class HawkesGuide(nn.Module):
     """A Pyro guide for one model on one set of events, to be trained with `ProfileELBO`.
 
     The population gets a Gaussian with a full covariance for each target, and each learned edge a
-    gate. Sequences' levels are drawn from their exact conditional, as by default are their lags.
+    gate. Sequences' levels, and by default their lags, get one exact Gibbs sweep at each visit.
 
     Parameters
     ----------
@@ -173,7 +173,8 @@ class HawkesGuide(nn.Module):
         draw["edge"][self.population.pairs] = gates.numpy()
         if "onset_share" in draw:
             draw["onset_width"] = 2 * draw["lag"] * draw.pop("onset_share")
-        heights = np.exp(draw.pop("trend"))
+        logs = draw.pop("trend")
+        heights = np.exp(logs - logs.max(axis=1, keepdims=True))
         if heights.shape[1] > 1:
             draw["trend"] = heights / (heights * self._chain.priors.time_shares).sum(
                 axis=1, keepdims=True
@@ -213,11 +214,9 @@ class HawkesGuide(nn.Module):
 
     def _sequence_sites(self, sample: Sample, draw: Arrays, batch: np.ndarray) -> None:
         """Move the batch's own variables by exact steps, from where they were last left."""
-        events, kept, pairs = (
-            layout.minibatch(self._events, batch),
-            self._chain.state,
-            self.population.pairs,
-        )
+        events = layout.minibatch(self._events, batch)
+        kept = self._chain.state
+        pairs = self.population.pairs
         priors, family = self._chain.priors, self.model.lag_family if self._chain.varying else None
         chain = LocalChain(
             model_streams(self.model, events), family, priors.max_lag, priors.levels, self._rng
@@ -320,8 +319,8 @@ class HawkesGuide(nn.Module):
 
 
 def _level_sites(activity: np.ndarray, own_level: np.ndarray, level_sd: Tensor) -> None:
-    """Exact draws give the population an unbiased gradient. Holding each level's distance from 1
-    in units of ``level_sd`` keeps that gradient quiet when the spread is small.
+    """Holding each level's distance from 1 in units of ``level_sd`` keeps the population's gradient
+    quiet when that spread is small.
     """
     logs = torch.from_numpy(np.log(own_level)) * (level_sd / level_sd.detach())
     log_slope = (logs + level_sd.log()).sum(-1)

@@ -50,10 +50,8 @@ class Population(nn.Module):
             (int(slots.max()) + 1 for slots in self._slots.values() if slots.numel()), default=0
         )
         size = max(size, types * self._block)
-        self._origin, self._unit = (
-            torch.zeros(size, dtype=torch.float64),
-            torch.ones(size, dtype=torch.float64),
-        )
+        self._origin = torch.zeros(size, dtype=torch.float64)
+        self._unit = torch.ones(size, dtype=torch.float64)
         scores = torch.zeros(len(start.draws["trend"]), size, dtype=torch.float64)
         for name, slots in self._slots.items():
             self._origin[slots], self._unit[slots], scores[:, slots] = self._place(start, name)
@@ -168,10 +166,8 @@ class Population(nn.Module):
         edge = torch.arange(scores.shape[1]) + len(self.pairs[0])
         for name in filter(sites.is_by_pair, self._slots):
             edge[self._slots[name]] = torch.arange(len(self.pairs[0]))
-        scores, edge = (
-            scores[:, : types * self._block],
-            edge[: types * self._block].view(types, self._block),
-        )
+        scores = scores[:, : types * self._block]
+        edge = edge[: types * self._block].view(types, self._block)
         blocks = scores.T.reshape(types, self._block, len(scores))
         correlation = (
             0.93 * (blocks @ blocks.mT) / len(scores) * (edge[:, :, None] == edge[:, None])

@@ -59,4 +59,7 @@ def find_start(model: DelayedHawkes, events: Events, seed: np.random.SeedSequenc
     priors = {
         name: scalar_law(recorder.sites[name]["fn"]) for name in names if name in recorder.latent
     }
+    # The data say nothing of a source that never occurs, so its edges must keep their prior.
+    silent = events.offsets[:, -1] == events.offsets[:, 0]
+    share[silent] = np.maximum(share[silent], 0.25 * (chain.priors.edge[silent] != 0))
     return Start(chain, priors, values, draws, share, values.pop("effects"))

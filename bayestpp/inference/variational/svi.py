@@ -96,7 +96,7 @@ def _run(
         raise ValueError(f"beta must be a positive number; got {beta!r}.")
     if valid is not None and not isinstance(valid, Events):
         raise ValueError(f"valid must be Events; got {type(valid).__name__}.")
-    valid = None if valid is None else valid.conform(events.types, events.unit)
+    valid = None if valid is None else valid.like(events)
     rng = np.random.default_rng(seed)
     with torch.random.fork_rng(devices=[]), pyro.get_param_store().scope():
         torch.default_generator.manual_seed(int(rng.integers(2**62)))

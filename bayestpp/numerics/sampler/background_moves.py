@@ -119,20 +119,16 @@ def _update_activity(
     old, new, log_ratio = state.activity, work.sequences[0], work.sequences[1]
     fill(new, 1.0)
     for target in range(len(counts)):
-        variance, loading = (
-            state.values[0, target, LEVEL_SD] ** 2,
-            state.values[0, target, ACTIVITY_SD],
-        )
+        variance = state.values[0, target, LEVEL_SD] ** 2
+        loading = state.values[0, target, ACTIVITY_SD]
         for s in range(len(old)):
             new[s] += loading * loading * counts[target, s] / (1 + variance * counts[target, s])
     for s in range(len(old)):
         new[s] = old[s] + 2.2 * rng.standard_normal() / math.sqrt(new[s])
         log_ratio[s] = (old[s] * old[s] - new[s] * new[s]) / 2
     for target in range(len(counts)):
-        variance, loading = (
-            state.values[0, target, LEVEL_SD] ** 2,
-            state.values[0, target, ACTIVITY_SD],
-        )
+        variance = state.values[0, target, LEVEL_SD] ** 2
+        loading = state.values[0, target, ACTIVITY_SD]
         scale = variance * state.values[0, target, BASELINE] * exp(-loading * loading / 2)
         count, time = counts[target], exposure[target]
         for s in range(len(old)):

@@ -208,10 +208,8 @@ def _update_edge(
     if not exists and rng.random() >= births.attempt[source, target]:
         return
     sum_edges(streams, state, target, source, NOTHING, work.effects[OTHERS])
-    baseline, excitation = (
-        state.values[0, target, BASELINE],
-        rate_part(streams, state, source, target),
-    )
+    baseline = state.values[0, target, BASELINE]
+    excitation = rate_part(streams, state, source, target)
     trial, branching = work.effects[TRIAL], old[BRANCHING] if exists else 0.0
     mass = state.mass[source, target]
     current = score(streams, priors, state, work, target, baseline, branching, excitation, mass)
@@ -373,10 +371,8 @@ def swap_twins(
                 old, new = new, old
             if state.edge[old, target] == state.edge[new, target] or rng.random() < 0.5:
                 continue
-            had, gets = (
-                edge_probability(priors, state, old, target),
-                edge_probability(priors, state, new, target),
-            )
+            had = edge_probability(priors, state, old, target)
+            gets = edge_probability(priors, state, new, target)
             values, baseline = state.values[old, target], state.values[0, target, BASELINE]
             log_ratio = math.log(gets * (1 - had) / (had * (1 - gets)))
             log_ratio += edge_log_prior(priors, new, target, values) - edge_log_prior(

@@ -296,10 +296,8 @@ def _propose_along_ridge(
 
     The parts are the onset's box, the spread between sequences, and the decay's time.
     """
-    has_box, has_sd = (
-        not is_fixed(priors, ONSET, source, target),
-        not is_fixed(priors, LAG_SD, source, target),
-    )
+    has_box = not is_fixed(priors, ONSET, source, target)
+    has_sd = not is_fixed(priors, LAG_SD, source, target)
     if not (has_box or has_sd):
         return math.nan
     idle = 1 if not has_sd else 0 if not has_box else pick(rng, 3)

@@ -58,6 +58,7 @@ from bayestpp.numerics.sampler.state import (
     Priors,
     State,
     Work,
+    is_fixed,
     log_prior,
     onset_width,
     rate_part,
@@ -169,12 +170,10 @@ def _redraw_lags(
     """Draw each lag from its grid, then move it off the grid by a Metropolis step."""
     values, lags = state.values[source, target], state.sequence_lag[source, target]
     law, offsets = _law(priors, values), streams.effect_offsets[target]
-    integral, old_integral, moved, log_ratio = (
-        work.sequences[0],
-        work.sequences[1],
-        work.sequences[2],
-        work.sequences[3],
-    )
+    integral = work.sequences[0]
+    old_integral = work.sequences[1]
+    moved = work.sequences[2]
+    log_ratio = work.sequences[3]
     lag_grid.draw(rng, law, work.grid, power, lags)
     mass = try_edge(streams, priors, state, work, source, target, values, lags, boolean(False))
     keep_trial(streams, state, work, source, target, values, mass)
@@ -197,11 +196,9 @@ def _redraw_lags(
             moved[s], log_ratio[s] = lags[s], -math.inf
     try_edge(streams, priors, state, work, source, target, values, moved, boolean(False))
     _write_rest(streams, state, work, target, state.values[0, target, BASELINE])
-    old, new, change = (
-        rate_part(streams, state, source, target),
-        work.effects[TRIAL],
-        work.effects[REST],
-    )
+    old = rate_part(streams, state, source, target)
+    new = work.effects[TRIAL]
+    change = work.effects[REST]
     weight, branching = streams.effect_weight[offsets[0] :], values[BRANCHING]
     for i in range(len(old)):
         change[i] = weight[i] * log(
@@ -222,10 +219,8 @@ def _hold_width(priors: Priors, source: int, target: int, old: Floats, new: Floa
     if not priors.relative_onset or new[LAG] == old[LAG]:
         return 0.0
     new[ONSET] *= old[LAG] / new[LAG]
-    before, after = (
-        log_prior(priors, ONSET, source, target, old[ONSET]),
-        log_prior(priors, ONSET, source, target, new[ONSET]),
-    )
+    before = log_prior(priors, ONSET, source, target, old[ONSET])
+    after = log_prior(priors, ONSET, source, target, new[ONSET])
     return after - before + math.log(old[LAG] / new[LAG])
 
 
@@ -245,10 +240,8 @@ def _update_summed_out(
     """With the lags summed out: a birth; or else new values several times, and then a death."""
     exists, values, new = state.edge[source, target], state.values[source, target], work.values[0]
     lags, weights, trial = state.sequence_lag[source, target], work.points[0], work.effects[OTHERS]
-    baseline, room = (
-        state.values[0, target, BASELINE],
-        birth_shear(rng, streams, priors, state, source, target),
-    )
+    baseline = state.values[0, target, BASELINE]
+    room = birth_shear(rng, streams, priors, state, source, target)
     if not exists:
         draw_birth(rng, priors, births, tuning, source, target, work.values)
         copy(new, values)
@@ -268,6 +261,7 @@ def _update_summed_out(
     )
     without = score(streams, priors, state, work, target, baseline, 0.0, trial, 0.0)
     added = lag_grid.summed_out(_law(priors, values), work.grid, work.grid[PROFILE], weights)
+    width_can_stay = not (priors.relative_onset and is_fixed(priors, ONSET, source, target))
     turn, last = -_CHEAP_TURNS, turns(rng, tuning, source, target)
     for _ in range(_CHEAP_TURNS + 3 * last if exists else 0):
         cheap = turn < 0  # The population law alone, which needs no new profile.
@@ -276,7 +270,7 @@ def _update_summed_out(
             if cheap
             else choose_kind(rng, tuning, source, target, turn)
         )
-        cheap_turn, cheap = cheap, kind in (LAG, LAG_SD)
+        cheap_turn, cheap = cheap, kind == LAG_SD or (kind == LAG and width_can_stay)
         log_ratio = propose(
             rng, priors, births, tuning, kind, kind, source, target, values, work.values
         )
