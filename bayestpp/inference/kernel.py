@@ -105,11 +105,11 @@ class HawkesKernel(MCMCKernel):
 
     def _check_extra_sites(self, trace: Trace) -> None:
         """Refuse a site that depends on what the compiled moves change, since they ignore it."""
-        again, other = self._trace(self._extra), self._trace({})
+        again, other = self._trace(self._extra), sites.sample_sites(self._trace({}))
         for name, site in sites.sample_sites(trace).items():
             held = name in (*sites.VARIABLES, "edge") and site["is_observed"]
             derived = name == "onset_width" and "onset_share" in trace.nodes
-            if held and not derived and not torch.equal(site["value"], other.nodes[name]["value"]):
+            if held and not derived and not torch.equal(site["value"], other[name]["value"]):
                 raise ValueError(
                     f"{name!r} is fixed at a value that depends on another site, which this "
                     "kernel cannot take into account. Give it a prior that depends on that site "
