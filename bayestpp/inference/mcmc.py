@@ -160,7 +160,8 @@ def run_mcmc(
                 length = min(2 * length, 4 * _TRIAL_DRAWS)
                 retunings = retunings + 1
                 continue
-            hopeless = costly and convergence.ess * MOST_DRAWS / length < MIN_ESS / 2
+            # R-hat reaches its bound only at about twice the least ESS.
+            hopeless = costly and convergence.ess * MOST_DRAWS / length < 2 * MIN_ESS
             if length == MOST_DRAWS or (hopeless and length >= 4 * _TRIAL_DRAWS):
                 break
             length = min(
