@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bayestpp.inference.variational.elbo import ProfileELBO
     from bayestpp.inference.variational.guide import HawkesGuide
     from bayestpp.models.delayed_hawkes import DelayedHawkes
+    from bayestpp.models.mocha.mocha import Mocha
     from bayestpp.models.process import HawkesProcess
     from bayestpp.results.fit import Fit
 
@@ -31,6 +32,7 @@ _HOMES = {
     "HawkesKernel": "inference.kernel",
     "HawkesProcess": "models.process",
     "LagRangeWarning": "exceptions",
+    "Mocha": "models.mocha.mocha",
     "flight_times": "data",
     "load_flights": "data",
     "read_events": "data",
@@ -46,6 +48,7 @@ __all__ = [
     "HawkesKernel",
     "HawkesProcess",
     "LagRangeWarning",
+    "Mocha",
     "ProfileELBO",
     "flight_times",
     "load_flights",

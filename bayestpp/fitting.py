@@ -15,12 +15,15 @@ from bayestpp.exceptions import ConvergenceWarning, LagRangeWarning
 from bayestpp.inference.diagnostics import MAX_RHAT, MIN_ESS
 from bayestpp.inference.draws import Draws
 from bayestpp.inference.mcmc import run_mcmc
+from bayestpp.inference.mocha import engines as mocha
 from bayestpp.inference.nuts import run_nuts
 from bayestpp.inference.point import run_map
 from bayestpp.inference.variational.svi import run_amortized, run_svi
 from bayestpp.models.delayed_hawkes import DelayedHawkes
-from bayestpp.results.fit import Fit
+from bayestpp.models.mocha.mocha import Mocha
+from bayestpp.results.hawkes_fit import HawkesFit
 from bayestpp.results.lag_range import lags_out_of_range
+from bayestpp.results.mocha_fit import MochaFit
 
 ENGINES: dict[str, Callable[..., Draws]] = {
     "mcmc": run_mcmc,
@@ -28,6 +31,11 @@ ENGINES: dict[str, Callable[..., Draws]] = {
     "amortized": run_amortized,
     "map": run_map,
     "nuts": run_nuts,
+}
+MOCHA_ENGINES: dict[str, Callable[..., Draws]] = {
+    "svi": mocha.run_svi,
+    "mcmc": mocha.run_mcmc,
+    "map": mocha.run_map,
 }
 MAX_TYPES = 300
 _LEAST = {
@@ -42,16 +50,17 @@ _LEAST = {
 
 
 def fit(
-    model: DelayedHawkes,
+    model: DelayedHawkes | Mocha,
     events: Events,
     method: str,
     *,
     seed: int | None = None,
     progress: bool = True,
     **options: Any,
-) -> Fit:
-    """See `DelayedHawkes.fit`."""
-    _check_options(method, options)
+) -> Any:
+    """See `DelayedHawkes.fit` and `Mocha.fit`."""
+    engines = MOCHA_ENGINES if isinstance(model, Mocha) else ENGINES
+    _check_options(engines, method, options)
     resolved = model.resolve(events)
     if len(events.types) > MAX_TYPES:
         raise ValueError(
@@ -69,8 +78,7 @@ def fit(
             file=sys.stderr,
         )
     with torch.enable_grad():
-        draws = ENGINES[method](resolved, events, np.random.SeedSequence(seed), progress, **options)
-    result = Fit(resolved, events, method, draws)
+        draws = engines[method](resolved, events, np.random.SeedSequence(seed), progress, **options)
     if draws.convergence and not draws.convergence.converged:
         warnings.warn(
             f"The chains have not converged: {draws.convergence}. R-hat should be at most "
@@ -87,15 +95,19 @@ def fit(
             ConvergenceWarning,
             stacklevel=3,
         )
+    if isinstance(resolved, Mocha):
+        return MochaFit(draws.model or resolved, events, method, draws)
     for message in lags_out_of_range(resolved, events, draws):
         warnings.warn(message, LagRangeWarning, stacklevel=3)
-    return result
+    return HawkesFit(resolved, events, method, draws)
 
 
-def _check_options(method: str, options: dict[str, Any]) -> None:
-    if method not in ENGINES:
-        raise ValueError(f"method must be one of {', '.join(map(repr, ENGINES))}; got {method!r}.")
-    parameters = inspect.signature(ENGINES[method]).parameters
+def _check_options(
+    engines: dict[str, Callable[..., Draws]], method: str, options: dict[str, Any]
+) -> None:
+    if method not in engines:
+        raise ValueError(f"method must be one of {', '.join(map(repr, engines))}; got {method!r}.")
+    parameters = inspect.signature(engines[method]).parameters
     valid = [name for name, item in parameters.items() if item.kind is item.KEYWORD_ONLY]
     for name, value in list(options.items()):
         if name not in valid:

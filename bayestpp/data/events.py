@@ -22,6 +22,7 @@ from bayestpp.data.ticks import MAJORITY, on_grid
 from bayestpp.data.times import is_numeric
 from bayestpp.data.units import convert, describe, standard_unit
 from bayestpp.exceptions import DataWarning
+from bayestpp.numerics.ragged import cells_of
 
 _TYPES_SHOWN = 12
 
@@ -184,9 +185,7 @@ class Events:
 
     def to_frame(self) -> pd.DataFrame:
         """Return ``sequence, time, type`` on the original clock, ordered by sequence and time."""
-        sizes = np.diff(self.offsets)
-        cell = np.repeat(np.arange(sizes.size), sizes.ravel())
-        type_code, sequence = np.divmod(cell, sizes.shape[1])
+        type_code, sequence = cells_of(self.offsets)
         order = np.lexsort((self.time, sequence))
         return pd.DataFrame(
             {
@@ -268,7 +267,7 @@ class Events:
                 ticks[d] = resolution[d]
         if np.array_equal(ticks, self.resolution):
             return self
-        sequence = np.repeat(np.indices(self.phase.shape)[1].ravel(), np.diff(self.offsets).ravel())
+        sequence = cells_of(self.offsets)[1]
         has_start = not np.isin(sequence, sequence[(self.time == 0) & ~self.scored]).all()
         has_end = not np.isin(sequence, sequence[self.time == self.duration[sequence]]).all()
         time, duration, phase = align_to_grids(

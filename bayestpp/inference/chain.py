@@ -35,11 +35,15 @@ class Position:
         self._by_step = np.empty(self.state.trend.shape)
         self._tally = np.empty(int(streams.effect_weight.sum()) + 1)
 
+    def place_background(self) -> None:
+        """Compute the background's part of the rate from the state's values."""
+        background_moves.trend_exposures(self.streams, self.state, self.work, self._exposure)
+        background_moves.refresh_background(self.streams, self.state, self._exposure)
+
     def place_all(self, settle: bool = True) -> None:
         """Compute every part of the rate from the state's values."""
         streams, state = self.streams, self.state
-        background_moves.trend_exposures(streams, state, self.work, self._exposure)
-        background_moves.refresh_background(streams, state, self._exposure)
+        self.place_background()
         for source, target in np.argwhere(state.edge).tolist():
             if self.varying and settle:
                 self._settle_lags(source, target)
@@ -87,7 +91,29 @@ class Position:
         )
 
 
-class Chain(Position):
+class Walker(Position):
+    """A position that starts at random and moves its trend too, tuning that while ``adapting``."""
+
+    def __init__(self, streams: Streams, priors: Priors, rng: np.random.Generator) -> None:
+        super().__init__(streams, priors, rng)
+        self.adapting, self._leapfrog = True, np.full(len(priors.edge), -1.0)
+        shares = rng.uniform(0.15, 0.85, priors.row.shape)
+        self.state.values[:] = np.moveaxis(
+            look_up(priors.tables, QUANTILE, priors.row, shares), 0, -1
+        )
+        self.place_all()
+
+    def _update_trend(self) -> None:
+        streams, priors, state = self.streams, self.priors, self.state
+        if len(streams.knots) > 1:
+            events, gain = self._by_step + priors.pseudo_events, _GAIN / 3 * self.adapting
+            trend_moves.update_trends(
+                self.rng, streams, priors, state, self.work, events, self._leapfrog, gain
+            )
+            background_moves.trend_exposures(streams, state, self.work, self._exposure)
+
+
+class Chain(Walker):
     """A chain for `starts.start` to start. Its sweeps are exact once ``adapting`` is off."""
 
     births: Births
@@ -97,17 +123,11 @@ class Chain(Position):
     ) -> None:
         super().__init__(streams, priors, rng)
         self.tuning, self.twins = make_tuning(len(priors.edge)), twins
-        self.sweeps, self.adapting = 0, True
+        self.sweeps = 0
         self.history: list[tuple[Ints, Floats, Floats]] = []
         """For each sweep, the flat indices of its edges, their values, and their baselines."""
         self._turn = False
         self._alternates = priors.levels and len(streams.effect_time) > _MANY_EFFECTS
-        self._leapfrog = np.full(len(priors.edge), -1.0)
-        shares = rng.uniform(0.15, 0.85, priors.row.shape)
-        self.state.values[:] = np.moveaxis(
-            look_up(priors.tables, QUANTILE, priors.row, shares), 0, -1
-        )
-        self.place_all()
 
     def step(self) -> None:
         """Run one sweep, and add it to the history."""
@@ -138,12 +158,3 @@ class Chain(Position):
             edge_moves.update_strengths(rng, streams, priors, state, work)
         if not (self._turn and self._alternates):
             self.update_background()
-
-    def _update_trend(self) -> None:
-        streams, priors, state = self.streams, self.priors, self.state
-        if len(streams.knots) > 1:
-            events, gain = self._by_step + priors.pseudo_events, _GAIN / 3 * self.adapting
-            trend_moves.update_trends(
-                self.rng, streams, priors, state, self.work, events, self._leapfrog, gain
-            )
-            background_moves.trend_exposures(streams, state, self.work, self._exposure)

@@ -11,6 +11,7 @@ from bayestpp.data import Events
 from bayestpp.inference.diagnostics import Convergence
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.lag_laws import population_law
+from bayestpp.models.model import Model
 
 Arrays = dict[str, np.ndarray]
 Pair = tuple[int, int]
@@ -38,6 +39,8 @@ class Draws:
     settled: bool = True
     """Whether an optimiser came to rest."""
     encoder: LagEncoder | None = None
+    model: Model | None = None
+    """The model with its trained networks, if it has any."""
 
 
 def stack(chains: list[list[Arrays]]) -> Arrays:

@@ -11,6 +11,7 @@ from bayestpp.inference.draws import Arrays, each_draw
 from bayestpp.models import layout
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.lag_laws import population_law
+from bayestpp.models.model import Model
 from bayestpp.numerics import lag_integral, likelihood, marginal
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.streams import Streams
@@ -18,9 +19,18 @@ from bayestpp.numerics.streams import Streams
 _POINTS = 64
 
 
-def model_streams(model: DelayedHawkes, events: Events) -> Streams:
+def model_streams(model: Model, events: Events) -> Streams:
     """The layout of events for a resolved model."""
-    return layout.streams_of(events, layout.FLAT if model.knots is None else np.array(model.knots))
+    return layout.streams_of(events, model.trend_knots)
+
+
+def without_levels(streams: Streams, draw: Arrays, rates: likelihood.Rates) -> Floats:
+    """Each sequence's log-likelihood with any levels integrated out, from ``rates`` at level 1."""
+    if "level_sd" not in draw:
+        return likelihood.sequence_totals(streams, rates).sum(axis=0)
+    return marginal.without_levels(
+        streams, rates, draw["level_sd"].copy(), draw["activity_sd"].copy()
+    )
 
 
 def sequence_scores(
@@ -33,17 +43,12 @@ def sequence_scores(
     streams = model_streams(model, events)
     ones = np.ones((len(events.sequences), len(events.types)))
 
-    def without_levels(draw: Arrays, rates: likelihood.Rates) -> Floats:
-        if "level_sd" not in draw:
-            return likelihood.sequence_totals(streams, rates).sum(axis=0)
-        return marginal.without_levels(
-            streams, rates, draw["level_sd"].copy(), draw["activity_sd"].copy()
-        )
-
     def score(index: int, draw: Arrays) -> Floats:
         edges, background, trend = likelihood.from_matrices(**draw, level=ones)
         if model.lags != "sequence":
-            return without_levels(draw, likelihood.compute_rates(streams, edges, background, trend))
+            return without_levels(
+                streams, draw, likelihood.compute_rates(streams, edges, background, trend)
+            )
         rng, pair = np.random.default_rng(index), (edges.source, edges.target)
         grids, log_weights = _lag_grids(model, draw, pair, rng)
         blurred = edges._replace(width=np.hypot(edges.width, np.sqrt(12) * draw["lag_sd"][pair]))
@@ -57,7 +62,9 @@ def sequence_scores(
             rng, streams, edges, blurred, level, trend, grids, log_weights
         )
         return log_ratio + without_levels(
-            draw, likelihood.compute_rates(streams, edges._replace(lag=lags), background, trend)
+            streams,
+            draw,
+            likelihood.compute_rates(streams, edges._replace(lag=lags), background, trend),
         )
 
     draws = list(each_draw(posterior, most))

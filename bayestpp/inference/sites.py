@@ -13,8 +13,8 @@ from pyro.poutine.util import site_is_subsample
 from bayestpp.inference.chain import Position
 from bayestpp.models.lag_laws import FAMILY_LAWS, population_law
 from bayestpp.models.layout import streams_of
+from bayestpp.models.point_process import PointProcess
 from bayestpp.models.priors import scalar_law
-from bayestpp.models.process import HawkesProcess
 from bayestpp.models.truncated import Truncated, as_array, bounds, tabulate
 from bayestpp.numerics import density_table, lag_law
 from bayestpp.numerics.compiled import Floats, Ints
@@ -58,11 +58,11 @@ def sample_sites(trace: Trace) -> dict[str, Site]:
     }
 
 
-def process_of(trace: Trace) -> HawkesProcess:
+def process_of(trace: Trace) -> Any:
     """The point process that the model observes."""
     site = sample_sites(trace).get("events", {})
     process = site.get("fn")
-    if not isinstance(process, HawkesProcess) or not torch.equal(site["value"], process.observed):
+    if not isinstance(process, PointProcess) or not torch.equal(site["value"], process.observed):
         raise ValueError(
             "The model must call a DelayedHawkes on the events, and leave its 'events' site as "
             "it is."

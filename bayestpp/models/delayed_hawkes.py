@@ -1,47 +1,34 @@
 """The delayed Hawkes model: an immutable description that is also a Pyro program."""
 
-import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from bayestpp.data import Events
 from bayestpp.models import layout, program
-from bayestpp.models.graph import Pairs, candidate_pairs, check_pairs
+from bayestpp.models.graph import Pairs, candidate_pairs
 from bayestpp.models.lag_laws import matching_law
-from bayestpp.models.parameters import check_knots, check_parameters
-from bayestpp.models.priors import (
-    Distribution,
-    check_priors,
-    default_priors,
-    prepare_prior,
-    scalar_law,
-)
-from bayestpp.models.process import MAX_EVENTS, HawkesProcess, Parameters
+from bayestpp.models.model import Model, empty_events, filled
+from bayestpp.models.parameters import check_parameters, count_types, spread
+from bayestpp.models.point_process import MAX_EVENTS
+from bayestpp.models.priors import Distribution, scalar_law
+from bayestpp.models.process import HawkesProcess, Parameters
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics import likelihood, profile, simulate
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.lag_law import FAMILIES
 
 if TYPE_CHECKING:
-    from bayestpp.results.fit import Fit
-
-_CHOICES = {
-    "lags": ("shared", "sequence", "none"),
-    "lag_family": FAMILIES,
-    "onset": ("smooth", "sharp"),
-    "baseline": ("flexible", "constant"),
-}
+    from bayestpp.results.hawkes_fit import HawkesFit
 
 
 @dataclass(frozen=True, repr=False)
-class DelayedHawkes:
+class DelayedHawkes(Model):
     """Events trigger others after a lag, at a rate that then decays exponentially.
 
     The rate of a type is its baseline plus, for each earlier event of a source at time ``s``,
@@ -92,79 +79,26 @@ class DelayedHawkes:
     knots: int | Sequence[float] | None = None
     priors: Mapping[str, Distribution] = field(default_factory=dict, hash=False)
 
+    _CHOICES: ClassVar = {
+        "lags": ("shared", "sequence", "none"),
+        "lag_family": FAMILIES,
+        "onset": ("smooth", "sharp"),
+        "baseline": ("flexible", "constant"),
+    }
+
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise ValueError(
-                    f"{name} must be one of {', '.join(map(repr, choices))}; got "
-                    f"{getattr(self, name)!r}."
-                )
-        if self.max_lag is not None and not (
-            isinstance(self.max_lag, Real) and 0 < self.max_lag < math.inf
-        ):
-            raise ValueError(
-                f"max_lag must be a positive number in the data's unit; got {self.max_lag!r}."
-            )
-        knots = self.knots
-        if knots is not None and self.baseline == "constant":
-            raise ValueError("knots need baseline='flexible'.")
-        if isinstance(knots, Integral) and int(knots) >= 1:
-            knots = int(knots)
-        elif knots is not None:
-            knots = tuple(check_knots(knots, "knots, if not a positive count,").tolist())
-        graph, forbid = check_pairs(self.graph, self.forbid)
-        for name, value in {
-            "graph": graph,
-            "forbid": forbid,
-            "knots": knots,
-            "priors": dict(self.priors or {}),
-        }.items():
-            object.__setattr__(self, name, value)
-        check_priors(self.priors, self._prior_names())
+        super().__post_init__()
         fixed_lag = getattr(scalar_law(self.priors.get("lag")), "v", None)
         if self.lags == "sequence" and fixed_lag is not None and not (fixed_lag > 0).all():
             raise ValueError(
                 "priors['lag'] must be positive with lags='sequence'; or use lags='none'."
             )
 
-    def __repr__(self) -> str:
-        changed = [
-            f"{item.name}={getattr(self, item.name)!r}"
-            for item in fields(self)
-            if getattr(self, item.name) not in (item.default, {})
-        ]
-        return f"DelayedHawkes({', '.join(changed)})"
-
-    def resolve(self, events: Events) -> "DelayedHawkes":
-        """Return the model with the ``max_lag`` and ``knots`` that it uses for ``events``."""
-        if not isinstance(events, Events):
-            raise TypeError(
-                f"Expected Events, not {type(events).__name__}. Make them with Events.from_frame "
-                "or read_events."
-            )
-        knots = None if self.baseline == "constant" else layout.place_knots(events, self.knots)
-        return replace(self, max_lag=self.max_lag or layout.default_max_lag(events), knots=knots)  # type: ignore[arg-type]
-
-    def priors_for(self, events: Events) -> dict[str, Distribution]:
-        """The priors in force for ``events``: the defaults, overridden by the user's."""
-        max_lag = self.max_lag or layout.default_max_lag(events)
-        defaults = default_priors(events, max_lag)
-        priors = {name: law for name, law in defaults.items() if name in self._prior_names()}
-        for name, law in self.priors.items():
-            typical = defaults[name if name in defaults else "lag"].mean.nan_to_num(posinf=1.0)
-            priors[name] = prepare_prior(name, law, len(events.types), max_lag, typical)
-            priors.pop({"edge": "inclusion", "onset_width": "onset_share"}.get(name, ""), None)
-        return priors
-
-    def candidates(self, types: Sequence[Hashable]) -> NDArray[np.bool_]:
-        """The ``[source, target]`` pairs that may have an edge."""
-        return candidate_pairs(types, self.graph, self.forbid)
-
     def __call__(self, events: Events) -> Tensor:
         """Run the Pyro program, and return the value of its ``"events"`` site."""
         return program.run(self.resolve(events), events)
 
-    def fit(self, events: Events, method: str = "mcmc", **options: Any) -> "Fit":
+    def fit(self, events: Events, method: str = "mcmc", **options: Any) -> "HawkesFit":
         """Fit the model.
 
         Parameters
@@ -227,14 +161,9 @@ class DelayedHawkes:
         max_events : int
             Past this many events the simulation stops with a ``ValueError``.
         """
-        types = _count_types(parameters) if types is None else types
-        labels = tuple(range(types) if isinstance(types, Integral) else types)  # type: ignore[arg-type]
-        if len(set(labels)) < max(len(labels), 1):
-            raise ValueError(f"types must be distinct labels, at least one; got {labels!r}.")
-        if not isinstance(sequences, Integral) or sequences < 1:
-            raise ValueError(f"sequences must be a positive count; got {sequences!r}.")
-        duration = _spread("end", end, sequences)
-        tick = _spread("resolution", resolution, len(labels))
+        types = count_types(parameters) if types is None else types
+        empty = empty_events(types, sequences, end, resolution, unit)
+        labels, duration = empty.types, empty.duration
         values, knots = check_parameters(parameters, len(labels), duration, self.knots, self.lags)
         rng = np.random.default_rng(seed)
         if self.lags == "sequence" and "sequence_lag" not in values:
@@ -243,8 +172,7 @@ class DelayedHawkes:
             )
         edges, level, trend = _arrays(values)
         time, offsets = simulate.simulate(rng, edges, level, knots, trend, duration, max_events)
-        time = simulate.floor_to_ticks(time, offsets, tick, np.zeros(level.shape))
-        return Events.from_arrays(time, offsets, duration, labels, resolution=tick, unit=unit)
+        return filled(empty, time, offsets)
 
     def draw_lags(
         self,
@@ -259,11 +187,7 @@ class DelayedHawkes:
         The lags have the ``lag`` and ``lag_sd`` of ``parameters`` as their mean and deviation.
         """
         values, _ = check_parameters(
-            parameters,
-            types or _count_types(parameters),
-            np.ones(sequences),
-            self.knots,
-            "sequence",
+            parameters, types or count_types(parameters), np.ones(sequences), self.knots, "sequence"
         )
         lag = as_array(values["lag"])
         lag_sd = as_array(values["lag_sd"])
@@ -335,7 +259,7 @@ class DelayedHawkes:
         values, knots = check_parameters(
             parameters, len(events.types), events.duration, self.knots, self.lags
         )
-        grid = _spread("lags", lags, np.size(lags))
+        grid = spread("lags", lags, np.size(lags))
         pair = tuple(
             np.argwhere(
                 candidate_pairs(events.types, ((source, target),), (), "source and target")
@@ -356,36 +280,12 @@ class DelayedHawkes:
         return without[:, None] + gain[:, grid.argsort().argsort()]
 
     def _prior_names(self) -> list[str]:
-        names = ["baseline", "branching", "decay"]
-        if self.graph is None:
-            names += ["edge", "inclusion"]
+        names = [*super()._prior_names(), "decay"]
         if self.lags != "none":
             names += ["lag", *(["onset_share", "onset_width"] if self.onset == "smooth" else [])]
         if self.lags == "sequence" and self.lag_family != "exponential":
             names += ["lag_sd"]
-        if self.baseline == "flexible":
-            names += ["level_sd", "activity_sd", "trend_roughness"]
         return names
-
-
-def _count_types(parameters: Mapping[str, Any]) -> int:
-    return max(
-        (1, *np.shape(parameters.get(name, 0)))[-1]
-        for name in ("baseline", "branching", "decay", "lag")
-    )
-
-
-def _spread(argument: str, value: ArrayLike, size: int) -> Floats:
-    """A number or an array, as ``size`` numbers that are not negative."""
-    try:
-        values = np.full(size, value, dtype=np.float64)
-    except (TypeError, ValueError):
-        values = np.full(1, np.nan)
-    if not (np.isfinite(values) & (values >= 0)).all():
-        raise ValueError(
-            f"{argument} must be one number or {size}, finite and not negative; got {value!r}."
-        )
-    return values
 
 
 def _arrays(values: Mapping[str, Tensor]) -> tuple[likelihood.Edges, Floats, Floats]:

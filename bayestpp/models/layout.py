@@ -7,6 +7,7 @@ import numpy as np
 
 from bayestpp.data import Events
 from bayestpp.numerics.compiled import Floats, Ints
+from bayestpp.numerics.mocha.timeline import Timeline, build_timeline
 from bayestpp.numerics.streams import Streams, build_streams
 from bayestpp.numerics.trend import time_shares
 
@@ -15,6 +16,7 @@ FLAT = np.zeros(1)  # The knots of a constant baseline.
 
 # Events never change, so their last layout is kept for as long as they live.
 _LAYOUTS: weakref.WeakKeyDictionary[Events, Streams] = weakref.WeakKeyDictionary()
+_TIMELINES: weakref.WeakKeyDictionary[Events, Timeline] = weakref.WeakKeyDictionary()
 _BATCHES: weakref.WeakKeyDictionary[Events, tuple[Ints, Events]] = weakref.WeakKeyDictionary()
 
 
@@ -32,6 +34,20 @@ def streams_of(events: Events, knots: Floats) -> Streams:
             knots,
         )
     return streams
+
+
+def timeline_of(events: Events) -> Timeline:
+    """Lay out ``events`` for MOCHA."""
+    if events not in _TIMELINES:
+        _TIMELINES[events] = build_timeline(
+            events.time,
+            events.offsets,
+            events.scored,
+            events.intervals,
+            events.resolution,
+            events.phase,
+        )
+    return _TIMELINES[events]
 
 
 def minibatch(events: Events, batch: Ints) -> Events:

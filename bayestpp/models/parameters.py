@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from bayestpp.models.layout import FLAT, even_knots
@@ -35,7 +36,8 @@ def check_knots(knots: Any, argument: str) -> Floats:
     return values
 
 
-def _tensor(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:
+def as_tensor(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:
+    """One parameter at its full shape, checked to be finite and not negative."""
     try:
         tensor = (
             value.double()
@@ -94,9 +96,9 @@ def check_parameters(
     for name in [*required, *["lag"] * needs_lag]:
         if name not in parameters:
             raise ValueError(f"parameters must include {name!r}.")
-    values = {name: _tensor(name, parameters[name], shape) for name, shape in required.items()}
+    values = {name: as_tensor(name, parameters[name], shape) for name, shape in required.items()}
     for name, (shape, neutral) in optional.items():
-        values[name] = _tensor(name, parameters.get(name, neutral), shape)
+        values[name] = as_tensor(name, parameters.get(name, neutral), shape)
     if "sequence_lag" not in parameters:
         del values["sequence_lag"]
     live = as_array(values["branching"] * values["edge"]) > 0
@@ -108,3 +110,24 @@ def check_parameters(
                 f"parameters[{name!r}] must be 0 or left out, since the model has lags={lags!r}."
             )
     return values, knots
+
+
+def count_types(parameters: Mapping[str, Any]) -> int:
+    """The number of types that the arrays' shapes imply."""
+    return max(
+        (1, *np.shape(parameters.get(name, 0)))[-1]
+        for name in ("baseline", "branching", "decay", "lag")
+    )
+
+
+def spread(argument: str, value: ArrayLike, size: int) -> Floats:
+    """A number or an array, as ``size`` numbers that are not negative."""
+    try:
+        values = np.full(size, value, dtype=np.float64)
+    except (TypeError, ValueError):
+        values = np.full(1, np.nan)
+    if not (np.isfinite(values) & (values >= 0)).all():
+        raise ValueError(
+            f"{argument} must be one number or {size}, finite and not negative; got {value!r}."
+        )
+    return values

@@ -13,10 +13,29 @@ from bayestpp.models.truncated import Truncated, as_array, bounds
 
 Distribution = Any  # Of Pyro or of torch, whose stubs declare too little.
 
-_BY_PAIR = ("edge", "branching", "decay", "lag", "lag_sd", "onset_share", "onset_width")
+_BY_PAIR = (
+    "edge",
+    "branching",
+    "decay",
+    "lag",
+    "lag_sd",
+    "onset_share",
+    "onset_width",
+    "delay_centre",
+    "delay_spread",
+    "peak",
+)
 _BY_TYPE = ("baseline", "level_sd", "activity_sd", "trend_roughness")
 PRIOR_NAMES = (*_BY_PAIR, *_BY_TYPE, "inclusion")
-_POSITIVE = ("branching", "decay", "baseline", "level_sd", "trend_roughness", "lag_sd")
+_POSITIVE = (
+    "branching",
+    "decay",
+    "baseline",
+    "level_sd",
+    "trend_roughness",
+    "lag_sd",
+    "delay_centre",
+)
 
 
 def double(value: object) -> Tensor:
@@ -91,7 +110,7 @@ def prepare_prior(
         )
     if name == "edge":
         return law
-    top = {"lag": max_lag, "onset_share": 1.0, "inclusion": 1.0}.get(name, np.inf)
+    top = {"lag": max_lag, "onset_share": 1.0, "peak": 1.0, "inclusion": 1.0}.get(name, np.inf)
     out_of_range = ValueError(f"priors[{name!r}] must put its mass between 0 and {top:g}.")
     if isinstance(law, dist.Delta):
         value = as_array(law.v)

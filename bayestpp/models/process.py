@@ -1,25 +1,20 @@
 """The delayed Hawkes process as a Pyro distribution, over the compiled likelihood."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pyro.distributions as dist
 import torch
 from torch import Tensor
-from torch.distributions import constraints
 
 from bayestpp.data import Events
-from bayestpp.data.grids import offsets_from_sizes
 from bayestpp.models.layout import streams_of
+from bayestpp.models.point_process import MAX_EVENTS, PointProcess
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics import likelihood, profile, simulate, trend
 from bayestpp.numerics.compiled import Floats, Ints
+from bayestpp.numerics.ragged import cells_of
 from bayestpp.numerics.streams import Streams
-
-MAX_EVENTS = 20_000_000
 
 SHARP_LAG_MESSAGE = (
     "With a sharp onset on exact times the likelihood falls by jumps as a lag grows, and a "
@@ -87,11 +82,8 @@ class _LogLikelihood(torch.autograd.Function):
         return None, None, None, *map(torch.from_numpy, slopes)
 
 
-class HawkesProcess(dist.TorchDistribution):
-    """The law of the scored events, given the windows, clocks and history of ``events``.
-
-    A value is one table for all sequences, with a row of sequence index, time and type index for
-    each event. `log_prob` has one entry per sequence.
+class HawkesProcess(PointProcess):
+    """The delayed Hawkes process. Its values are those of a `PointProcess`.
 
     Parameters
     ----------
@@ -104,66 +96,48 @@ class HawkesProcess(dist.TorchDistribution):
     parameters : Parameters
     """
 
-    arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
-    support = constraints.independent(constraints.real, 2)
-
     def __init__(
         self, events: Events, knots: Floats, source: Ints, target: Ints, parameters: Parameters
     ) -> None:
-        self.events, self.knots, self.source, self.target = events, knots, source, target
         self.parameters = parameters
         shapes = [
             value.shape[: value.dim() - dims]
             for value, dims in zip(parameters, _EVENT_DIMS, strict=True)
         ]
         batch_shape = torch.broadcast_shapes((len(events.sequences),), *shapes)
-        event_shape = torch.Size([int(np.count_nonzero(events.scored)), 3])
-        super().__init__(batch_shape, event_shape, validate_args=False)
-
-    @cached_property
-    def observed(self) -> Tensor:
-        """The scored events as a value of this distribution."""
-        return torch.from_numpy(_table(self.events.time, self.events.offsets)[self.events.scored])
+        super().__init__(events, knots, source, target, batch_shape)
 
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Self:
         """The same process with more batch dimensions."""
         new = type(self)(self.events, self.knots, self.source, self.target, self.parameters)
         new._batch_shape = torch.Size(batch_shape)
-        new.observed = self.observed
         return new
 
     def log_prob(self, value: Tensor | None = None) -> Tensor:
         """Each sequence's log-likelihood for ``value``, by default the observed events."""
-        known = value is None or value is self.observed or torch.equal(value, self.observed)
-        streams = streams_of(self.events if known else self._with_events(value), self.knots)  # type: ignore[arg-type]
+        streams = streams_of(self._events_of(value), self.knots)
         draws = [
             _LogLikelihood.apply(streams, *self._arguments(index))
             for index in np.ndindex(self.batch_shape[:-1])
         ]
         return torch.stack(draws).reshape(self.batch_shape)
 
-    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """Draw one table of events, recorded on each type's clock."""
-        if torch.Size([*sample_shape, *self.batch_shape[:-1]]).numel() > 1:
-            raise ValueError("Each draw has its own number of events, so draw them one at a time.")
+    def _simulate(self, rng: np.random.Generator) -> tuple[Floats, Ints]:
         events = self.events
         source, target, *values = self._arguments((0,) * (len(self.batch_shape) - 1))
         *by_edge, level, shape = map(as_array, values)
-        past = _table(events.time, events.offsets)[~events.scored]
-        past = past[np.argsort(past[:, 0], kind="stable")]
-        past_types = past[:, 2].astype(np.int64)
+        kind, sequence = cells_of(events.offsets)
+        past = np.flatnonzero(~events.scored)
+        past = past[np.argsort(sequence[past], kind="stable")]
         history = (
-            past[:, 1] + events.resolution[past_types] / 2,
-            past_types,
-            np.searchsorted(past[:, 0], np.arange(len(events.sequences) + 1)),
+            events.time[past] + events.resolution[kind[past]] / 2,
+            kind[past],
+            np.searchsorted(sequence[past], np.arange(len(events.sequences) + 1)),
         )
-        rng = np.random.default_rng(int(torch.randint(2**62, ())))
         edges = likelihood.Edges(source, target, *by_edge)
-        time, offsets = simulate.simulate(
+        return simulate.simulate(
             rng, edges, level, self.knots, shape, events.duration, MAX_EVENTS, history
         )
-        time = simulate.floor_to_ticks(time, offsets, events.resolution, events.phase)
-        return torch.from_numpy(_table(time, offsets)[time >= 0])
 
     def without_lag_gradient(self) -> Self:
         """The same process, with no gradient flowing to its lags."""
@@ -199,25 +173,3 @@ class HawkesProcess(dist.TorchDistribution):
             values.background.T.expand(-1, self.batch_shape[-1]),
             values.trend[0],
         )
-
-    def _with_events(self, value: Tensor) -> Events:
-        events = self.events
-        past = _table(events.time, events.offsets)[~events.scored]
-        table = np.concatenate([past, as_array(value)])
-        order = np.lexsort((table[:, 1], table[:, 0], table[:, 2]))
-        sizes = np.zeros(events.phase.shape, dtype=np.int64)
-        np.add.at(sizes, (table[:, 2].astype(int), table[:, 0].astype(int)), 1)
-        return replace(
-            events,
-            time=table[order, 1],
-            offsets=offsets_from_sizes(sizes),
-            scored=order >= len(past),
-        )
-
-
-def _table(time: Floats, offsets: Ints) -> Floats:
-    sizes = np.diff(offsets)
-    type_index, sequence = (
-        np.repeat(index.ravel(), sizes.ravel()) for index in np.indices(sizes.shape)
-    )
-    return np.column_stack([sequence, time, type_index])

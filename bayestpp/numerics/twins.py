@@ -4,14 +4,14 @@ import numpy as np
 from scipy import sparse
 
 from bayestpp.numerics.compiled import Ints
+from bayestpp.numerics.ragged import cells_of
 from bayestpp.numerics.streams import Streams
 
 
 def find_twins(streams: Streams, share: float) -> Ints:
     """Pairs of types of which each has over ``share`` of its events at the other's times."""
     offsets = streams.cause_offsets
-    sizes = np.diff(offsets)
-    label, sequence = (np.repeat(index.ravel(), sizes.ravel()) for index in np.indices(sizes.shape))
+    label, sequence = cells_of(offsets)
     time = streams.cause_time[: len(label)]
     order = np.lexsort((time, sequence))
     moment = np.cumsum(

@@ -9,7 +9,7 @@ from bayestpp.data import Events
 from bayestpp.data.labels import as_index
 from bayestpp.inference.draws import Arrays
 from bayestpp.inference.scores import model_streams
-from bayestpp.models.delayed_hawkes import DelayedHawkes
+from bayestpp.models.model import Model
 from bayestpp.numerics.clock import hidden_share
 from bayestpp.numerics.twins import find_twins
 
@@ -45,7 +45,7 @@ def summarise_edges(
     return pd.DataFrame(table)
 
 
-def caveats(model: DelayedHawkes, events: Events, table: pd.DataFrame) -> list[str]:
+def caveats(model: Model, events: Events, table: pd.DataFrame) -> list[str]:
     """For each row of `summarise_edges`, what a reader must know before trusting it."""
     streams, types = model_streams(model, events), events.types
     by_source = defaultdict(list)
@@ -68,7 +68,7 @@ def caveats(model: DelayedHawkes, events: Events, table: pd.DataFrame) -> list[s
     ):
         own = list(by_source[source])
         ticks = events.resolution[[source, target]]
-        if row.probability > 0.5 and ticks.any():
+        if row.probability > 0.5 and ticks.any() and "decay" in table:
             hidden = hidden_share(row.decay, row.lag, getattr(row, "onset_width", 0.0), *ticks)
             if hidden > 0.1:
                 own.append(

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayestpp.results.fit import Fit
+from bayestpp.results.hawkes_fit import HawkesFit
 
 FILES = ("edges.csv", "posterior.nc", "graph.png", "lags.csv")
 
@@ -30,7 +31,7 @@ def write_results(fit: Fit, folder: Path) -> list[str]:
         as_spreadsheet_text(table).to_csv(table_path, index=False)
         fit.to_netcdf(posterior_path)
         figure.savefig(figure_path, dpi=130)
-        if fit.model.lags == "sequence":
+        if isinstance(fit, HawkesFit) and fit.model.lags == "sequence":
             as_spreadsheet_text(fit.lags()).to_csv(lags_path, index=False)
         written = [file for file in FILES if Path(name, file).exists()]
         for file in written:

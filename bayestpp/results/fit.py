@@ -1,25 +1,30 @@
 """The result of fitting a model, whatever the engine."""
 
 import os
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property, partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import logsumexp
 
 from bayestpp.data import Events
-from bayestpp.inference import scores
 from bayestpp.inference.diagnostics import Convergence
-from bayestpp.inference.draws import Draws, spaced
-from bayestpp.models.delayed_hawkes import DelayedHawkes
+from bayestpp.inference.draws import Arrays, Draws, spaced
+from bayestpp.models.model import Model
+from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.simulate import spectral_radius
-from bayestpp.results import edge_table, inference_data, lag_table
+from bayestpp.results import edge_table, graphs, inference_data
+from bayestpp.results.inference_data import coordinate
+from bayestpp.results.moments import time_grid
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_SCORED_DRAWS = 400
+_GRAPH_DRAWS, _PATH_MOMENTS = 200, 2000
 _EDGES_SHOWN = 20
 
 
@@ -28,13 +33,13 @@ class Fit:
 
     Attributes
     ----------
-    model : DelayedHawkes
+    model : DelayedHawkes or Mocha
         With the ``max_lag`` and ``knots`` that were used.
     events : Events
     method : str
     """
 
-    def __init__(self, model: DelayedHawkes, events: Events, method: str, draws: Draws) -> None:
+    def __init__(self, model: Model, events: Events, method: str, draws: Draws) -> None:
         self.model, self.events, self.method, self._draws = model, events, method, draws
 
     @property
@@ -83,36 +88,100 @@ class Fit:
             np.lexsort((-table["branching"], -table["probability"].round(2)))
         ].reset_index(drop=True)
 
-    def lags(
-        self, events: Events | None = None, interval: float = 0.9, *, exact: bool = True
-    ) -> pd.DataFrame:
-        """Each sequence's lags, for the edges with probability over 0.5.
+    def graph(
+        self, events: Events | None = None, at: Any = None, *, since_start: bool = False
+    ) -> xr.Dataset:
+        """Each sequence's graph just before some times.
+
+        With a `Mocha`, each draw keeps the edges whose weight passes the paper's threshold. Unless
+        ``acyclicity=0``, it then drops the lightest edges that close a cycle.
 
         Parameters
         ----------
         events : Events, optional
-            New sequences, which need no refit. By default the fitted ones.
+            By default the fitted ones.
+        at : number, date-time, duration or array of them, optional
+            Times on the events' own clock. Durations, and numbers where that clock has dates, count
+            from each window's start. By default there are 25 times, across the longest window.
+        since_start : bool
+            Whether numbers count from each window's start in any case.
+
+        Returns
+        -------
+        xarray.Dataset
+            ``probability`` and mean ``weight`` by ``[sequence, time, source, target]``, and the
+            mean weight ``removed`` to break cycles. ``observed`` marks the times inside a window.
+        """
+        events = self._like_fitted(events)
+        grid, types = (
+            time_grid(events, at, since_start, len(events.types) ** 2),
+            coordinate(events.types),
+        )
+        found = self._graphs(events, grid.sequence, grid.time)
+        probability, weight, removed = graphs.summarise_graphs(found, len(types))
+        by_pair = partial(grid.labelled, source=types, target=types)
+        return xr.Dataset(
+            {
+                "probability": by_pair(probability),
+                "weight": by_pair(weight),
+                "removed": grid.labelled(removed),
+            }
+        )
+
+    def paths(
+        self,
+        target: Hashable,
+        events: Events | None = None,
+        *,
+        max_order: int = 4,
+        probability: float = 0.05,
+        interval: float = 0.9,
+    ) -> pd.DataFrame:
+        """The paths that lead to a type, in the `graph` just before each of its events.
+
+        Parameters
+        ----------
+        target : label
+        events : Events, optional
+        max_order : int
+            The most edges in a path. None has a type twice.
+        probability : float
+            Paths that are no likelier than this are left out.
         interval : float
-        exact : bool
-            If false, an amortized fit's encoder answers alone, which is faster and less precise.
 
         Returns
         -------
         pandas.DataFrame
-            ``sequence, source, target``; the ``lag``'s mean and its ``_low`` and ``_high`` ends;
-            the number of cause-effect ``pairs`` in reach of the lag; and ``population``, true
-            where the row is the population's law: the cause never occurred, or lags are shared.
+            The ``path`` as a tuple, its ``source``, ``target`` and ``order``; the ``probability``
+            that it is in the graph at one of the target's events, and the ``edge_probability`` that
+            all its edges exist at all; given those, its ``strength``, the product of their
+            branching, and any ``delay``, the sum of theirs, each with ``_low`` and ``_high`` ends.
         """
-        edge_table.interval_shares(interval)
-        return lag_table.as_table(*self._lags_of(events, exact), interval)
+        if not (isinstance(max_order, Integral) and max_order >= 1 and 0 <= probability <= 1):
+            raise ValueError(
+                f"max_order must be a positive count, and probability between 0 and 1; got "
+                f"{max_order!r} and {probability!r}."
+            )
+        events = self._like_fitted(events)
+        (end,) = graphs.type_indices([target], events.types, "target")
+        found = self._graphs_before(events, end)
+        return graphs.path_table(found, events.types, end, max_order, probability, interval)
 
-    def lag_densities(self, events: Events | None = None, *, exact: bool = True) -> xr.DataArray:
-        """The full densities behind `lags`, as ``[sequence, pair, point]``.
+    def match_paths(
+        self, paths: Iterable[Sequence[Hashable]], events: Events | None = None
+    ) -> graphs.PathMatch:
+        """Compare known paths, each a list of types, with the graphs behind `paths`.
 
-        Its coordinates give each pair's ``source`` and ``target``, and at each point the ``lag``
-        and the ``population``'s density.
+        Returns
+        -------
+        PathMatch
+            The MOCHA paper's matching ``rate``, which a complete graph would maximise; the
+            ``precision``, which it would not; and a table of the ``paths``.
         """
-        return lag_table.as_densities(*self._lags_of(events, exact))
+        events = self._like_fitted(events)
+        reference = graphs.reference_paths(paths, events.types)
+        found = {end: self._graphs_before(events, end) for end in {path[-1] for path in reference}}
+        return graphs.match_paths(found, reference, events.types)
 
     def log_likelihood(self, events: Events) -> pd.DataFrame:
         """The posterior predictive log density of each sequence, for held-out events.
@@ -124,9 +193,9 @@ class Fit:
         pandas.DataFrame
             By sequence, ``log_likelihood`` in nats and the number of ``events`` scored.
         """
-        events = events.like(self.events)
-        most = _SCORED_DRAWS // 4 if self.model.lags == "sequence" else _SCORED_DRAWS
-        total = scores.predictive_scores(self.model, events, self._draws.posterior, most)
+        events = self._like_fitted(events)
+        by_draw = self._sequence_scores(events, self._draws.posterior, self._scoring_draws()[0])
+        total = logsumexp(by_draw, axis=0) - np.log(len(by_draw))
         scored = np.diff(np.concatenate([[0], np.cumsum(events.scored)])[events.offsets]).sum(
             axis=0
         )
@@ -158,21 +227,15 @@ class Fit:
     def __repr__(self) -> str:
         chains, length = self._draws.posterior["edge"].shape[:2]
         events, found = self.events, self._found(0.5)
-        unit = f" {events.unit}" if events.unit else ""
         model = self.model
         baseline = (
             f"trend in {len(model.knots)} steps"
             if isinstance(model.knots, tuple)
             else "constant baseline"
         )
-        lags = (
-            "no lags"
-            if model.lags == "none"
-            else f"{model.lags} lags up to {model.max_lag:.4g}{unit}, {model.onset} onset"
-        )
         engine = "a point estimate" if chains * length == 1 else f"{chains} x {length} draws"
         lines = [
-            f"Fit of DelayedHawkes ({lags}, {baseline})",
+            f"Fit of {type(model).__name__} ({self._settings()}, {baseline})",
             f"{len(events):,} events, {len(events.types)} types, {len(events.sequences):,} "
             f"sequences; method={self.method!r}, {engine}",
             *(
@@ -193,17 +256,45 @@ class Fit:
             lines.append(f"and {len(found) - _EDGES_SHOWN} more in .edges()")
         return "\n".join(lines)
 
-    def _lags_of(self, events: Events | None, exact: bool) -> tuple[lag_table.LagPosterior, Events]:
-        if not exact and self.method != "amortized":
-            raise ValueError("exact=False needs the encoder of a fit with method='amortized'.")
-        if events is None and exact:
-            return self._own_lags, self.events
-        events = self.events if events is None else events.like(self.events)
-        return lag_table.infer_lags(self.model, events, self._draws, exact), events
+    def _settings(self) -> str:
+        """The model's own settings, in a few words."""
+        raise NotImplementedError
 
-    @cached_property
-    def _own_lags(self) -> lag_table.LagPosterior:
-        return lag_table.infer_lags(self.model, self.events, self._draws, exact=True)
+    def _scoring_draws(self) -> tuple[int, int | None]:
+        """The most draws to score held-out events with, and to keep the scores of in `idata`."""
+        raise NotImplementedError
+
+    def _sequence_scores(
+        self, events: Events, posterior: Arrays, most: int | None = None
+    ) -> Floats:
+        """The ``[draw, sequence]`` log-likelihood, with each sequence's own variables integrated out."""
+        raise NotImplementedError
+
+    def _graphs(self, events: Events, sequence: Ints, time: Floats) -> graphs.Graphs:
+        """The graphs at some moments. These are the same at all of them, and may have cycles."""
+        posterior = self._draws.posterior
+        source, target = (index.copy() for index in np.nonzero(posterior["edge"].any(axis=(0, 1))))
+        kept = spaced(posterior["edge"][..., 0, 0].size, _GRAPH_DRAWS)
+        draws = {
+            name: posterior[name].reshape(-1, *posterior[name].shape[2:])[kept][:, source, target]
+            for name in ("branching", "delay")
+            if name in posterior
+        }
+        ones = np.ones(len(source))
+        return graphs.Graphs(source, target, draws, np.tile(ones, (len(time), 1)), ones, 0.0, False)
+
+    def _graphs_before(self, events: Events, kind: int) -> graphs.Graphs:
+        rows = np.arange(*events.offsets[kind, [0, -1]])
+        if len(rows) == 0:
+            raise ValueError(f"Type {events.types[kind]!r} never occurs, so no path leads to it.")
+        rows = rows[spaced(len(rows), _PATH_MOMENTS)]
+        sequence = np.searchsorted(events.offsets[kind], rows, side="right") - 1
+        return self._graphs(events, sequence, events.time[rows])
+
+    def _like_fitted(self, events: Events | None) -> Events:
+        if events is not None and not isinstance(events, Events):
+            raise TypeError(f"Expected Events, not {type(events).__name__}.")
+        return self.events if events is None else events.like(self.events)
 
     def _found(self, probability: float) -> pd.DataFrame:
         table = self.edges()
@@ -218,10 +309,10 @@ class Fit:
         }
         posterior = self._draws.posterior
         scored = np.arange(posterior["edge"].shape[1])
-        if self.model.lags == "sequence":  # Integrating the lags out costs too much for all draws.
-            scored = spaced(len(scored), _SCORED_DRAWS // len(posterior["edge"]))
+        if most := self._scoring_draws()[1]:
+            scored = spaced(len(scored), max(most // len(posterior["edge"]), 1))
             posterior = {name: values[:, scored] for name, values in posterior.items()}
-        score = partial(scores.sequence_scores, self.model, self.events, posterior)
+        score = partial(self._sequence_scores, self.events, posterior)
         return inference_data.groups(
             self.events, self._draws, self.model.knots, attributes, score, scored
         )

@@ -12,6 +12,7 @@ from xarray.core import indexing
 from bayestpp.data import Events
 from bayestpp.inference.draws import Draws, found_pairs
 from bayestpp.numerics.compiled import Floats
+from bayestpp.numerics.ragged import cells_of
 
 _DIMENSIONS = {
     "inclusion": (),
@@ -76,10 +77,7 @@ def groups(
         "knot": np.array(knots or ()),
     }
     coordinates |= dict.fromkeys(("type", "source", "target"), types)
-    sizes = np.diff(events.offsets)
-    type_index, sequence_index = (
-        np.repeat(index.ravel(), sizes.ravel()) for index in np.indices(sizes.shape, np.int32)
-    )
+    type_index, sequence_index = (index.astype(np.int32) for index in cells_of(events.offsets))
     observed = {
         "events": (
             "sequence",

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bayestpp.numerics.ragged import cells_of
 from bayestpp.numerics.streams import Streams
 
 WIDTH, _HEADS, _LAYERS, _BLOCK = 16, 2, 2, 32
@@ -62,9 +63,7 @@ class EventTransformer(nn.Module):
     def forward(self, streams: Streams) -> States:
         """Encode all events, history included."""
         sizes = np.diff(streams.cause_offsets)
-        label, sequence = (
-            np.repeat(index.ravel(), sizes.ravel()) for index in np.indices(sizes.shape)
-        )
+        label, sequence = cells_of(streams.cause_offsets)
         time = streams.cause_time[: len(label)]
         order = np.lexsort((time, sequence))
         lengths = sizes.sum(axis=0)

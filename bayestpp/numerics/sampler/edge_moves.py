@@ -271,7 +271,7 @@ def _transfer_log_density(step: float, given: Any) -> float:
 
 
 @inner
-def _transfer(
+def trade_strength(
     rng: Generator,
     streams: Streams,
     priors: Priors,
@@ -336,7 +336,7 @@ def update_strengths(
                 while partner < 0 or partner == source or not state.edge[partner, target]:
                     partner = pick(rng, types)
             trade = source >= 0 and rng.random() < 0.9
-            _transfer(rng, streams, priors, state, work, source, partner, target, trade)
+            trade_strength(rng, streams, priors, state, work, source, partner, target, trade)
 
 
 @compiled

@@ -1,0 +1,1 @@
+"""Training MOCHA's networks, and inferring its graph."""

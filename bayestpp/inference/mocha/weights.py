@@ -1,0 +1,131 @@
+"""The networks' weights in training: Adam, under Gaussian priors whose scales are learned.
+
+Each group of weights, such as those that shape one edge, has its own scale. It is set to maximise
+the Laplace approximation to the evidence (MacKay, 1992), so a group that the data do not call for
+shrinks to nothing. That keeps the networks from overfitting, and from vouching for false edges.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayestpp.models.mocha.network import ATTENTION, FIXED, Shape, first_weights
+from bayestpp.models.truncated import as_array
+from bayestpp.numerics.compiled import Floats
+
+_LOOSEST, _FIRST, _TIGHTEST = 0.05, 1.0, 1e5  # Precisions.
+_UNGROUPED = 0.3
+# Features overlap, so the diagonal of the information counts about two parameters for each one.
+_INDEPENDENT = 0.6
+
+
+class Weights:
+    """All trainable weights as one vector, with its running average."""
+
+    def __init__(self, shapes: Mapping[str, Shape], rng: np.random.Generator, device: str) -> None:
+        first = {name: value.to(device) for name, value in first_weights(shapes, rng).items()}
+        self.fixed = {name: first.pop(name) for name in FIXED}
+        self.shapes = {name: shapes[name] for name in first}
+        self.vector = torch.cat([value.flatten() for value in first.values()]).requires_grad_()
+        self.average = self.vector.detach().clone()
+        self.information = torch.zeros_like(self.average)
+        """The diagonal of the Fisher information."""
+        self.precision = torch.full_like(self.average, _FIRST)
+        self.free = torch.ones_like(self.average)
+        for name, precision in self.split(self.precision).items():
+            if shapes[name].grouped is None:
+                precision.fill_(_UNGROUPED)
+        self._mean, self._square = torch.zeros_like(self.average), torch.zeros_like(self.average)
+        self._steps = self._measured = 0
+
+    def split(self, vector: Tensor) -> dict[str, Tensor]:
+        """Views of a vector, by name."""
+        parts = vector.split([math.prod(shape.size) for shape in self.shapes.values()])
+        return {
+            name: part.view(shape.size)
+            for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
+        }
+
+    def named(self, averaged: bool = False) -> dict[str, Tensor]:
+        """The weights as a model takes them."""
+        return self.split(self.average if averaged else self.vector) | self.fixed
+
+    @torch.no_grad()
+    def step(self, gradient: Tensor, rate: float, memory: float) -> None:
+        """Descend a ``gradient`` that leaves out the priors. They act exactly, and so stably."""
+        self._steps += 1
+        self._mean.lerp_(gradient, 0.1)
+        self._square.lerp_(gradient.square(), max(0.01, 1 / self._steps))
+        size = rate / (self._square.sqrt() + 1e-3)
+        self.vector.addcmul_(size, self._mean, value=-1).div_(1 + size * self.precision)
+        self.average.lerp_(self.vector.mul_(self.free), 1 / memory)
+
+    def measure(self, score: Tensor) -> None:
+        """Take in the gradient of a sum of log rates with random signs."""
+        self._measured += 1
+        self.information.lerp_(score.square(), max(0.03, 1 / self._measured))
+
+    def _determined(self) -> dict[str, Tensor]:
+        """For each group, about how many of its weights the data determine."""
+        shares = self.split(self.information / (self.information + self.precision) * self.free)
+        return {
+            name: _INDEPENDENT * self._grouped(name, share).sum(-1)
+            for name, share in shares.items()
+            if self.shapes[name].grouped is not None
+        }
+
+    def _grouped(self, name: str, values: Tensor) -> Tensor:
+        size, grouped = self.shapes[name][:2]
+        return values.view(*size[:grouped], math.prod(size[grouped:]))
+
+    def rescale(self) -> None:
+        """Move each group's prior scale towards the one with the most evidence."""
+        squares, precisions = self.split(self.average.square()), self.split(self.precision)
+        for name, determined in self._determined().items():
+            best = (determined + 1e-6) / (self._grouped(name, squares[name]).sum(-1) + 1e-10)
+            precision = self._grouped(name, precisions[name])
+            precision.mul_((best[..., None] / precision).clamp(0.25, 4).sqrt())
+            precision.clamp_(_LOOSEST, _TIGHTEST)
+
+    def costs(self, prefixes: str | tuple[str, ...]) -> Floats:
+        """The nats that groups with such names gain by overfitting: one for each parameter."""
+        counts = self._determined()
+        return as_array(sum(counts[name] for name in counts if name.startswith(prefixes)))
+
+    def prices(self, probability: Floats) -> Floats:
+        """What each edge pays: for its own weights, and its share of those that it pools."""
+        attention = np.diag(self.costs(ATTENTION) + np.zeros(probability.shape))
+        pools = (
+            (self.costs("source_").reshape(-1, 1), probability.sum(axis=1, keepdims=True)),
+            (self.costs("target_") + attention, probability.sum(axis=0)),
+            (self.costs("shared_"), probability.sum()),
+        )
+        return self.costs("pair_") + sum(cost / (1 + edges - probability) for cost, edges in pools)
+
+    def magnitude(self, name: str) -> Floats:
+        """The largest of each group's weights."""
+        return as_array(self._grouped(name, self.split(self.average)[name]).abs().amax(-1))
+
+    def hold_at_zero(self, name: str, pairs: np.ndarray) -> None:
+        """Remove the marked pairs' weights of this name for good."""
+        self.split(self.free)[name][torch.from_numpy(pairs)] = 0
+        self.restart(self.average * self.free)
+
+    def move_to(self, device: str) -> None:
+        """Move the averaged weights, once training is over."""
+        self.average = self.average.to(device)
+        self.fixed = {name: value.to(device) for name, value in self.fixed.items()}
+
+    def load(self, weights: Mapping[str, Tensor]) -> None:
+        """Go on from a model's weights."""
+        self.fixed = {name: weights[name].to(self.average).clone() for name in FIXED}
+        self.restart(torch.cat([weights[name].flatten() for name in self.shapes]).to(self.average))
+
+    @torch.no_grad()
+    def restart(self, vector: Tensor) -> None:
+        """Go on from these weights."""
+        self.vector.copy_(vector)
+        self.average.copy_(vector)

@@ -1,0 +1,1 @@
+"""MOCHA: its description, networks, law and Pyro program."""

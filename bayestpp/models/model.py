@@ -1,0 +1,134 @@
+"""What the two models' descriptions share: their checks, priors and candidate edges."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import fields, replace
+from numbers import Integral, Real
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bayestpp.data import Events
+from bayestpp.models import layout
+from bayestpp.models.graph import Pairs, candidate_pairs, check_pairs
+from bayestpp.models.parameters import check_knots, spread
+from bayestpp.models.priors import Distribution, check_priors, default_priors, prepare_prior
+from bayestpp.numerics.compiled import Floats, Ints
+from bayestpp.numerics.simulate import floor_to_ticks
+
+
+class Model:
+    """The base of a frozen dataclass that has these fields."""
+
+    max_lag: float | None
+    graph: Pairs | None
+    forbid: Pairs
+    baseline: str
+    knots: int | Sequence[float] | None
+    priors: Mapping[str, Distribution]
+    _CHOICES: ClassVar[dict[str, tuple]]
+
+    def __post_init__(self) -> None:
+        for name, choices in self._CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise ValueError(
+                    f"{name} must be one of {', '.join(map(repr, choices))}; got "
+                    f"{getattr(self, name)!r}."
+                )
+        if self.max_lag is not None and not (
+            isinstance(self.max_lag, Real) and 0 < self.max_lag < math.inf
+        ):
+            raise ValueError(
+                f"max_lag must be a positive number in the data's unit; got {self.max_lag!r}."
+            )
+        knots = self.knots
+        if knots is not None and self.baseline == "constant":
+            raise ValueError("knots need baseline='flexible'.")
+        if isinstance(knots, Integral) and int(knots) >= 1:
+            knots = int(knots)
+        elif knots is not None:
+            knots = tuple(check_knots(knots, "knots, if not a positive count,").tolist())
+        graph, forbid = check_pairs(self.graph, self.forbid)
+        for name, value in {
+            "graph": graph,
+            "forbid": forbid,
+            "knots": knots,
+            "priors": dict(self.priors or {}),
+        }.items():
+            object.__setattr__(self, name, value)
+        check_priors(self.priors, self._prior_names())
+
+    def __repr__(self) -> str:
+        changed = [
+            f"{item.name}={getattr(self, item.name)!r}"
+            for item in fields(self)  # type: ignore[arg-type]
+            if item.repr and getattr(self, item.name) not in (item.default, {})
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    @property
+    def trend_knots(self) -> Floats:
+        """Where the steps of a resolved model's trend begin."""
+        return layout.FLAT if self.knots is None else np.array(self.knots)
+
+    def resolve(self, events: Events) -> Self:
+        """Return the model with the ``max_lag`` and ``knots`` that it uses for ``events``."""
+        if not isinstance(events, Events):
+            raise TypeError(
+                f"Expected Events, not {type(events).__name__}. Make them with Events.from_frame "
+                "or read_events."
+            )
+        knots = None if self.baseline == "constant" else layout.place_knots(events, self.knots)
+        return replace(self, max_lag=self.max_lag or layout.default_max_lag(events), knots=knots)  # type: ignore[type-var]
+
+    def priors_for(self, events: Events) -> dict[str, Distribution]:
+        """The priors in force for ``events``: the defaults, overridden by the user's."""
+        max_lag = self.max_lag or layout.default_max_lag(events)
+        defaults = self._default_priors(events, max_lag)
+        priors = {name: law for name, law in defaults.items() if name in self._prior_names()}
+        for name, law in self.priors.items():
+            typical = defaults[name if name in defaults else "lag"].mean.nan_to_num(posinf=1.0)
+            priors[name] = prepare_prior(name, law, len(events.types), max_lag, typical)
+            priors.pop({"edge": "inclusion", "onset_width": "onset_share"}.get(name, ""), None)
+        return priors
+
+    def candidates(self, types: Sequence[Hashable]) -> NDArray[np.bool_]:
+        """The ``[source, target]`` pairs that may have an edge."""
+        return candidate_pairs(types, self.graph, self.forbid)
+
+    def _default_priors(self, events: Events, max_lag: float) -> dict[str, Distribution]:
+        return default_priors(events, max_lag)
+
+    def _prior_names(self) -> list[str]:
+        names = ["baseline", "branching"]
+        if self.graph is None:
+            names += ["edge", "inclusion"]
+        if self.baseline == "flexible":
+            names += ["level_sd", "activity_sd", "trend_roughness"]
+        return names
+
+
+def empty_events(
+    types: Iterable[Hashable] | int,
+    sequences: int,
+    end: ArrayLike,
+    resolution: ArrayLike,
+    unit: str | None,
+) -> Events:
+    """The windows and clocks that a simulation's arguments ask for."""
+    labels = tuple(range(types) if isinstance(types, Integral) else types)  # type: ignore[arg-type]
+    if len(set(labels)) < max(len(labels), 1):
+        raise ValueError(f"types must be distinct labels, at least one; got {labels!r}.")
+    if not isinstance(sequences, Integral) or sequences < 1:
+        raise ValueError(f"sequences must be a positive count; got {sequences!r}.")
+    duration = spread("end", end, sequences)
+    tick = spread("resolution", resolution, len(labels))
+    offsets = np.zeros((len(labels), sequences + 1))
+    return Events.from_arrays([], offsets, duration, labels, resolution=tick, unit=unit)
+
+
+def filled(empty: Events, time: Floats, offsets: Ints) -> Events:
+    """`empty_events` with these true times, recorded on its clocks."""
+    time = floor_to_ticks(time, offsets, empty.resolution, empty.phase)
+    return replace(empty, time=time, offsets=offsets, scored=np.ones(len(time), dtype=bool))

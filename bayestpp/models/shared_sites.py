@@ -1,0 +1,74 @@
+"""The Pyro sites that both models have: the gates and the flexible baseline."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from bayestpp.data import Events
+from bayestpp.models import layout
+from bayestpp.models.priors import Distribution, double
+from bayestpp.numerics.compiled import Floats
+from bayestpp.numerics.trend import pseudo_events, time_shares
+
+
+class Sites:
+    """Draws variables from ``priors``, for some events."""
+
+    def __init__(self, priors: Mapping[str, Distribution], events: Events) -> None:
+        self.priors, self.events, self.types = priors, events, len(events.types)
+
+    def sample(self, name: str, dims: int) -> Tensor:
+        """A variable with one element (0), or one by type (1) or by pair (2)."""
+        law = self.priors[name].expand((self.types,) * dims)
+        if isinstance(law, dist.Delta):
+            return pyro.deterministic(name, law.v, event_dim=dims)
+        return pyro.sample(name, law.to_event(dims)).double()
+
+    def edge(self, allowed: np.ndarray, known: bool) -> Tensor:
+        """The gates of the ``allowed`` pairs, which are all open if the graph is ``known``."""
+        if known:
+            return pyro.deterministic("edge", double(allowed), event_dim=2)
+        if "edge" in self.priors:
+            chance = self.priors["edge"].probs
+        else:
+            chance = self.sample("inclusion", 0)[..., None, None]
+        return pyro.sample("edge", dist.Bernoulli(chance * double(allowed)).to_event(2))
+
+    def trend(self, knots: Floats) -> Tensor:
+        """The baseline's ``[type, step]`` shape."""
+        if len(knots) == 1:
+            return torch.ones(self.types, 1, dtype=torch.float64)
+        step_size = self.sample("trend_roughness", 1)[..., None] / math.sqrt(len(knots))
+        steps = pyro.sample("trend_steps", _standard_normal(self.types, len(knots) - 1))
+        logs = torch.nn.functional.pad((step_size * steps).cumsum(-1), (1, 0))
+        shares = double(time_shares(knots, self.events.duration))
+        logs = logs - (logs + shares.log()).logsumexp(-1, keepdim=True)
+        trend = pyro.deterministic("trend", logs.exp(), event_dim=2)
+        exponents = double(pseudo_events(layout.streams_of(self.events, knots)))
+        pyro.factor("trend_floor", (exponents * logs).sum((-2, -1)))
+        return trend
+
+    def level_spreads(self) -> tuple[Tensor, Tensor] | None:
+        """What `level` needs, if there are levels. A lone sequence's would repeat the baseline."""
+        if "level_sd" not in self.priors or len(self.events.sequences) == 1:
+            return None
+        return self.sample("level_sd", 1), self.sample("activity_sd", 1)
+
+    def level(self, spreads: tuple[Tensor, Tensor] | None) -> Tensor | float:
+        """A sequence's factor on each type's baseline. Call it in the plate of sequences."""
+        if spreads is None:
+            return 1.0
+        shape, loading = spreads[0] ** -2, spreads[1]
+        activity = pyro.sample("activity", _standard_normal())[..., None]
+        own = pyro.sample("own_level", dist.Gamma(shape, shape).to_event(1))
+        level = own * (loading * (activity - loading / 2)).exp()
+        return pyro.deterministic("level", level, event_dim=1)
+
+
+def _standard_normal(*shape: int) -> Distribution:
+    return dist.Normal(double(0.0), double(1.0)).expand(shape).to_event(len(shape))

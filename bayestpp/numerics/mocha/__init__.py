@@ -1,0 +1,1 @@
+"""MOCHA's intensity as functions of arrays and tensors."""

@@ -1,0 +1,199 @@
+"""The rate at a batch's events and its integral, and passes over whole timelines."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bayestpp.numerics.compiled import Floats, Ints
+from bayestpp.numerics.gap_points import Hazard, choose_gaps, gap_points
+from bayestpp.numerics.mocha.intensity import (
+    Dynamics,
+    Memory,
+    States,
+    View,
+    counts_by_order,
+    look_up,
+    order_terms,
+    pass_messages,
+    start_memory,
+    unit_rates,
+    view,
+)
+from bayestpp.numerics.mocha.kernels import Exponentials
+from bayestpp.numerics.mocha.timeline import (
+    Moments,
+    Timeline,
+    floor_to,
+    moments_at,
+    rows_and_gaps,
+    runs_of_pieces,
+    shared_tick,
+)
+
+_BLOCK = 2**18  # Pairs times moments that are worked on at once.
+
+
+class Sampling(NamedTuple):
+    """How the integral is estimated."""
+
+    rng: np.random.Generator
+    points: float
+    """In each gap: a whole number, or a mean under 1."""
+    hazard: Hazard
+
+
+def block_size(types: int) -> int:
+    """How many moments to work on at once."""
+    return max(_BLOCK // max(types, 12) ** 2, 64)
+
+
+def sample_gaps(
+    dynamics: Dynamics, timeline: Timeline, gaps: Ints, sampling: Sampling
+) -> Iterator[tuple[int, Moments, Tensor]]:
+    """Runs of points: how many each gap has, where, and their ``[target, moment]`` weights.
+
+    A static sum of exponentials is averaged over a whole gap exactly, so it needs one point.
+    """
+    exact = dynamics.scorer is None and isinstance(dynamics.kernel, Exponentials)
+    count, factor = 1 if exact else math.ceil(sampling.points), np.ones(len(gaps))
+    if sampling.points < 1 and not exact:
+        chosen, factor = choose_gaps(sampling.rng, timeline.gaps.moments.span[gaps], sampling.hazard, sampling.points)
+        gaps = gaps[chosen]
+    # With gradients all runs stay in memory anyway, so short ones would gain nothing.
+    size = max(block_size(len(timeline.tick)) * (8 if torch.is_grad_enabled() else 1) // count, 1)
+    for start in range(0, len(gaps), size):
+        each = gaps[start : start + size].repeat(count)
+        moments = timeline.gaps.moments.take(each)
+        weight = moments.span
+        if not exact:
+            time, weight = gap_points(sampling.rng, weight[::count], sampling.hazard, count)
+            tick, weight = timeline.gaps.tick[each], (weight * factor[start : start + size, None]).ravel()
+            time = floor_to(moments.time + time.ravel(), tick, timeline.gaps.phase[each])
+            moments = moments._replace(time=time, span=tick)
+        yield count, moments, dynamics.tensor(timeline.gaps.observed[:, each] * weight / dynamics.unit)
+
+
+def at_events(
+    dynamics: Dynamics, timeline: Timeline, memory: Memory, rows: Ints
+) -> tuple[Tensor, States]:
+    """`pass_messages` for some rising rows."""
+    target = dynamics.index(timeline.type[rows])
+    seen = view(dynamics, timeline, memory, timeline.events.take(rows), target)
+    return pass_messages(dynamics, timeline, memory, rows, seen)
+
+
+def at_points(
+    dynamics: Dynamics, timeline: Timeline, memory: Memory, moments: Moments, states: States
+) -> tuple[Tensor, View]:
+    """The ``[source, target, moment]`` rate per unit of strength."""
+    seen = view(dynamics, timeline, memory, moments)
+    return unit_rates(dynamics, counts_by_order(memory, seen, states), seen.weight), seen
+
+
+def excitation(
+    dynamics: Dynamics,
+    timeline: Timeline,
+    memory: Memory,
+    rows: Ints,
+    gaps: Ints,
+    sampling: Sampling,
+) -> tuple[Tensor, Tensor]:
+    """The excited rate at each of the events, in the data's unit, and its integral by sequence."""
+    by_source, states = at_events(dynamics, timeline, memory, rows)
+    strength = dynamics.strength.index_select(1, dynamics.index(timeline.type[rows]))
+    scaled = dynamics._replace(mixture=dynamics.mixture * dynamics.strength[..., None])
+    integral = by_source.new_zeros(timeline.phase.shape[1], dtype=torch.float64)
+    for _, moments, weight in sample_gaps(dynamics, timeline, gaps, sampling):
+        rates = at_points(scaled, timeline, memory, moments, states)[0]
+        total = (rates.sum(0) * weight).sum(0).double()
+        integral = integral.index_add(0, dynamics.index(moments.sequence), total)
+    return (strength * by_source).sum(0).double() / dynamics.unit, integral
+
+
+class Linear(NamedTuple):
+    """The rate as a linear function of the strengths, with the messages held."""
+
+    rate: Floats
+    """``[source, row]`` at each event, per unit of strength and in the data's unit."""
+    mass: Floats
+    """``[source, target]``: its integral."""
+    integral: Floats
+    """``[target, sequence]``: the integral at the given strengths."""
+    first_order: Floats
+    """``[weighed or not, by age or not, source, target, element]`` integrals of the counts."""
+
+
+@torch.no_grad()
+def linearise(
+    dynamics: Dynamics, timeline: Timeline, memory: Memory, sampling: Sampling, sequences: int
+) -> Linear:
+    """Pass over a whole timeline in order, which leaves ``memory`` exact."""
+    types, elements = dynamics.mixture.shape[1:]
+    rate = np.empty((types, len(timeline.type)))
+    mass, integral, first_order = (
+        dynamics.mixture.new_zeros(shape, dtype=torch.float64)
+        for shape in ((types, types), (types, sequences), (2, 2, types, types, elements))
+    )
+    for pieces in runs_of_pieces(timeline, 2 * block_size(types)):
+        rows, gaps = rows_and_gaps(timeline, pieces)
+        by_source, states = at_events(dynamics, timeline, memory, rows)
+        rate[:, rows] = by_source.double().cpu().numpy() / dynamics.unit
+        for _, moments, weight in sample_gaps(dynamics, timeline, gaps, sampling):
+            rates, seen = at_points(dynamics, timeline, memory, moments, states)
+            rates *= weight
+            mass += rates.sum(-1)
+            by_target = (dynamics.strength[..., None] * rates).sum(0)
+            integral.index_add_(1, dynamics.index(moments.sequence), by_target.double())
+            counts = [seen.counts]
+            if memory.ages is not None:
+                age = seen.age + dynamics.tensor(moments.span / dynamics.unit) / 2
+                counts.append(
+                    look_up(memory.ages, seen.last) * seen.fade + seen.counts * age[..., None]
+                )
+            for column, own in enumerate(counts):
+                first_order[0, column] += (seen.weight * weight) @ own
+                first_order[1, column] += weight @ own
+    return Linear(rate, *(part.cpu().numpy() for part in (mass.relu(), integral, first_order)))
+
+
+@torch.no_grad()
+def remember(dynamics: Dynamics, timeline: Timeline, memory: Memory) -> None:
+    """Make ``memory`` exact."""
+    if len(dynamics.order_weight) > 1:
+        for pieces in runs_of_pieces(timeline, block_size(len(timeline.tick))):
+            at_events(dynamics, timeline, memory, rows_and_gaps(timeline, pieces)[0])
+
+
+def _views_at(
+    dynamics: Dynamics, timeline: Timeline, memory: Memory, sequence: Ints, time: Floats
+) -> Iterator[View]:
+    """The views from just before some times, or from their ticks if all types share a clock."""
+    tick, size = shared_tick(timeline), block_size(len(timeline.tick))
+    time = floor_to(time, tick, timeline.phase[0, sequence])
+    moments = moments_at(timeline.keys, sequence, time, np.full(len(time), tick))
+    for start in range(0, max(len(time), 1), size):
+        yield view(dynamics, timeline, memory, moments.take(slice(start, start + size)))
+
+
+@torch.no_grad()
+def weights_at(
+    dynamics: Dynamics, timeline: Timeline, sequence: Ints, time: Floats, pairs: tuple[Ints, Ints]
+) -> Floats:
+    """The scorer's ``[moment, pair]`` factors."""
+    views = _views_at(dynamics, timeline, start_memory(dynamics, timeline), sequence, time)
+    return torch.cat([seen.weight[pairs].T for seen in views]).double().numpy()
+
+
+@torch.no_grad()
+def rates_by_order(dynamics: Dynamics, timeline: Timeline, sequence: Ints, time: Floats) -> Floats:
+    """The ``[moment, target, order]`` excited rate, in the data's unit."""
+    memory, parts = start_memory(dynamics, timeline), []
+    remember(dynamics, timeline, memory)
+    for seen in _views_at(dynamics, timeline, memory, sequence, time):
+        terms = torch.stack(order_terms(dynamics, counts_by_order(memory, seen))).relu()
+        parts.append((terms * seen.weight * dynamics.strength[..., None]).sum(1).permute(2, 1, 0))
+    return torch.cat(parts).double().numpy() / dynamics.unit

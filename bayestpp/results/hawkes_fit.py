@@ -1,0 +1,77 @@
+"""The result of fitting a `DelayedHawkes`."""
+
+from functools import cached_property
+
+import pandas as pd
+import xarray as xr
+
+from bayestpp.data import Events
+from bayestpp.inference import scores
+from bayestpp.inference.draws import Arrays
+from bayestpp.models.delayed_hawkes import DelayedHawkes
+from bayestpp.numerics.compiled import Floats
+from bayestpp.results import edge_table, lag_table
+from bayestpp.results.fit import Fit
+
+
+class HawkesFit(Fit):
+    """A `Fit` that also has each sequence's lags."""
+
+    model: DelayedHawkes
+
+    def lags(
+        self, events: Events | None = None, interval: float = 0.9, *, exact: bool = True
+    ) -> pd.DataFrame:
+        """Each sequence's lags, for the edges with probability over 0.5.
+
+        Parameters
+        ----------
+        events : Events, optional
+            New sequences, which need no refit. By default the fitted ones.
+        interval : float
+        exact : bool
+            If false, an amortized fit's encoder answers alone, which is faster and less precise.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``sequence, source, target``; the ``lag``'s mean and its ``_low`` and ``_high`` ends;
+            the number of cause-effect ``pairs`` in reach of the lag; and ``population``, true
+            where the row is the population's law: the cause never occurred, or lags are shared.
+        """
+        edge_table.interval_shares(interval)
+        return lag_table.as_table(*self._lags_of(events, exact), interval)
+
+    def lag_densities(self, events: Events | None = None, *, exact: bool = True) -> xr.DataArray:
+        """The full densities behind `lags`, as ``[sequence, pair, point]``.
+
+        Its coordinates give each pair's ``source`` and ``target``, and at each point the ``lag``
+        and the ``population``'s density.
+        """
+        return lag_table.as_densities(*self._lags_of(events, exact))
+
+    def _lags_of(self, events: Events | None, exact: bool) -> tuple[lag_table.LagPosterior, Events]:
+        if not exact and self.method != "amortized":
+            raise ValueError("exact=False needs the encoder of a fit with method='amortized'.")
+        if events is None and exact:
+            return self._own_lags, self.events
+        events = self.events if events is None else events.like(self.events)
+        return lag_table.infer_lags(self.model, events, self._draws, exact), events
+
+    @cached_property
+    def _own_lags(self) -> lag_table.LagPosterior:
+        return lag_table.infer_lags(self.model, self.events, self._draws, exact=True)
+
+    def _scoring_draws(self) -> tuple[int, int | None]:
+        return (100, 400) if self.model.lags == "sequence" else (400, None)
+
+    def _sequence_scores(
+        self, events: Events, posterior: Arrays, most: int | None = None
+    ) -> Floats:
+        return scores.sequence_scores(self.model, events, posterior, most)
+
+    def _settings(self) -> str:
+        model, unit = self.model, f" {self.events.unit}" if self.events.unit else ""
+        if model.lags == "none":
+            return "no lags"
+        return f"{model.lags} lags up to {model.max_lag:.4g}{unit}, {model.onset} onset"
