@@ -63,13 +63,17 @@ if __name__ == "__main__":
     print("set  method         edges     F1  precision  AUROC  by probability alone  CPU s")
     for name in arguments.sets:
         folder = arguments.data / "alarms" / SETS[name]
-        frame, truth = pd.read_csv(folder / "Alarm.csv"), off_diagonal(np.load(folder / "DAG.npy")) > 0
+        frame, truth = (
+            pd.read_csv(folder / "Alarm.csv"),
+            off_diagonal(np.load(folder / "DAG.npy")) > 0,
+        )
         for method in arguments.methods:
             start = time.process_time()
             probability, rank = map(off_diagonal, METHODS[method](frame, folder))
             precision, f1 = precision_and_f1(probability > 0.5, truth)
             print(
                 f"{name}  {method:13}  {(probability > 0.5).sum():5}  {f1:.3f}  {precision:9.3f}  "
-                f"{auroc(rank, truth):.3f}  {auroc(probability, truth):20.3f}  {time.process_time() - start:5.0f}",
+                f"{auroc(rank, truth):.3f}  {auroc(probability, truth):20.3f}  "
+                f"{time.process_time() - start:5.0f}",
                 flush=True,
             )

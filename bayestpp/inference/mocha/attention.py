@@ -25,7 +25,9 @@ _TESTED_EVENTS = 25_000
 _NEGLIGIBLE = 0.02
 # What a pair must gain: nats for each route, of which the first can overfit more; and nats for each
 # of the target's events, since with enough of them any flaw in the model makes every source useful.
-_CLEAR_EVIDENCE, _SHARE = (25.0, 5.0), 0.002
+_CLEAR_EVIDENCE, _SHARE = (25.0, 10.0), 0.002
+# The first route could also stand in for a higher order's term, so a grandparent must gain more.
+_GRANDPARENT_SHARE = (0.03, 0.004)
 
 
 def settle_attention(trainer: Trainer, route: int) -> None:
@@ -43,7 +45,11 @@ def settle_attention(trainer: Trainer, route: int) -> None:
         return
     others, cost = ~np.eye(len(trainer.allowed), dtype=bool), weights.costs(name)
     used = trainer.attends[route] & others & (weights.magnitude(name) > _NEGLIGIBLE)
-    sure = (trainer.guide.probability == 1) & (chain.strength > 4 * chain.costs.hint)
+    # A weak edge can look strong only because its weights, and this attention, have overfitted.
+    overfit = chain.given.price + weights.costs(ATTENTION).sum(axis=0) / (
+        trainer.guide.probability.sum(axis=0) + 1e-9
+    )
+    sure = 2 * (chain.strength / chain.costs.hint) ** 2 > _CLEAR_EVIDENCE[0] + 4 * overfit
     sure |= chain.priors.edge == 1
     sizes = piece_sizes(timeline)
     pieces = trainer.rng.permutation(len(sizes))
@@ -60,7 +66,9 @@ def settle_attention(trainer: Trainer, route: int) -> None:
         without, used & ~sure, timeline, trainer.memory, background, pieces, trainer.sampling(0.7)
     )
     evidence = losses * len(sizes) / len(pieces) - cost
-    kept = used & (sure | (evidence > _CLEAR_EVIDENCE[route] + _SHARE * trainer.events.counts))
+    steps = sure & others
+    share = np.where(steps @ steps, _GRANDPARENT_SHARE[route], _SHARE)
+    kept = used & (sure | (evidence > _CLEAR_EVIDENCE[route] + share * trainer.events.counts))
     weights.hold_at_zero(name, ~kept & others)
     trainer.attends[route] = kept
     chain.priors.edge[kept] = chain.state.edge[kept] = trainer.guide.probability[kept] = 1

@@ -23,7 +23,6 @@ from bayestpp.models.truncated import as_array
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.mocha.frozen import freeze
 from bayestpp.numerics.mocha.kernels import delayed_mixture
-from bayestpp.numerics.mocha.passes import Linear
 
 _POINTS = 2
 _WARMUP, _FIRST_DRAWS, _MOST_DRAWS = 40, 250, 1000
@@ -40,7 +39,7 @@ def _train(
     valid: Events | None,
     device: str,
     point: bool = False,
-) -> tuple[Trainer, Linear]:
+) -> Trainer:
     if not (events.counts.sum() and events.exposure):
         raise ValueError(
             "Mocha needs at least one scored event and some observed time. Give start= and end=."
@@ -59,7 +58,8 @@ def _train(
         disable=not progress,
     ) as bar:
         train(trainer, bar.total, batch_size, None if valid is None else valid.like(events), bar)
-    return trainer, trainer.linearise(_POINTS)
+    trainer.linearise(_POINTS)
+    return trainer
 
 
 class _Record:
@@ -88,10 +88,10 @@ def _record(chain: GraphChain, trainer: Trainer, most: int) -> _Record:
     return _Record(chain, trainer.names, -(-most // int(room)))
 
 
-def _delays(trainer: Trainer, linear: Linear, values: Arrays) -> Floats:
+def _delays(trainer: Trainer, values: Arrays) -> Floats:
     """Each kernel's mean, stretched as its dynamic weight stretches it along the histories."""
     rates = double(trainer.scales.rates)
-    weighed, plain = (linear.first_order * as_array(trainer.dynamics().mixture)).sum(-1)
+    weighed, plain = (trainer.first_order * as_array(trainer.dynamics().mixture)).sum(-1)
     with np.errstate(all="ignore"):
         stretch = weighed[1] / weighed[0] / (plain[1] / plain[0])
     centre, spread, peak = (double(values[name]) for name in DELAY_SITES)
@@ -104,15 +104,13 @@ def _delays(trainer: Trainer, linear: Linear, values: Arrays) -> Floats:
     return means * trainer.scales.unit * np.where((stretch > 0) & (stretch < np.inf), stretch, 1.0)
 
 
-def _finish(
-    trainer: Trainer, linear: Linear, posterior: Arrays, by_sequence: Arrays, stride: int
-) -> Draws:
+def _finish(trainer: Trainer, posterior: Arrays, by_sequence: Arrays, stride: int) -> Draws:
     model, shape = trainer.model(), posterior["edge"].shape[:2]
     assert model.network is not None
     posterior["branching"] = posterior["branching"] * posterior["edge"]
     if model.lags:
         posterior |= trainer.guide.delay_draws(trainer.rng, shape)
-        posterior["delay"] = _delays(trainer, linear, posterior)
+        posterior["delay"] = _delays(trainer, posterior)
     weights = {
         name: value.detach().cpu().clone() for name, value in trainer.weights.named(True).items()
     }
@@ -140,13 +138,13 @@ def run_svi(
     draws: int = 400,
 ) -> Draws:
     """Draw the graph from its conditional law, with the messages at their mean."""
-    trainer, linear = _train(model, events, seed, progress, steps, batch_size, valid, device)
+    trainer = _train(model, events, seed, progress, steps, batch_size, valid, device)
     record = _record(trainer.chain, trainer, draws)
     with tqdm(
         total=_WARMUP + draws, desc="Drawing graphs", unit="sweep", disable=not progress
     ) as bar:
         record.extend(_WARMUP, draws, bar.update)
-    return _finish(trainer, linear, stack([record.draws]), stack([record.levels]), record.stride)
+    return _finish(trainer, stack([record.draws]), stack([record.levels]), record.stride)
 
 
 def run_map(
@@ -161,7 +159,7 @@ def run_map(
     device: str = "cpu",
 ) -> Draws:
     """Keep the edges that are likelier than not, and climb to the mode of their strengths."""
-    trainer, linear = _train(model, events, seed, progress, steps, batch_size, valid, device, True)
+    trainer = _train(model, events, seed, progress, steps, batch_size, valid, device, True)
     record = _record(trainer.chain, trainer, _WARMUP)
     record.extend(_WARMUP // 2, _WARMUP, lambda: None)
     point, levels = (
@@ -170,7 +168,7 @@ def run_map(
     )
     point["edge"] = (point["edge"] > 0.5).astype(np.int8)
     point |= climb(trainer, point | levels)
-    return _finish(trainer, linear, stack([[point]]), stack([[levels]]), 1)
+    return _finish(trainer, stack([[point]]), stack([[levels]]), 1)
 
 
 def run_mcmc(
@@ -188,7 +186,7 @@ def run_mcmc(
     draws: int | None = None,
 ) -> Draws:
     """Sample the graph exactly, given the networks. Without ``draws``, until it has converged."""
-    trainer, linear = _train(model, events, seed, progress, steps, batch_size, valid, device)
+    trainer = _train(model, events, seed, progress, steps, batch_size, valid, device)
     trainer.weights.move_to("cpu")
     frozen = freeze(trainer.dynamics(), trainer.timeline, trainer.sampling(4 * _POINTS))
     records = [
@@ -212,6 +210,4 @@ def run_mcmc(
                 break
             length += _FIRST_DRAWS
     levels = stack([record.levels for record in records])
-    return replace(
-        _finish(trainer, linear, posterior, levels, records[0].stride), convergence=convergence
-    )
+    return replace(_finish(trainer, posterior, levels, records[0].stride), convergence=convergence)

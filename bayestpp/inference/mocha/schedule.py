@@ -7,6 +7,7 @@ from tqdm.auto import tqdm
 
 from bayestpp.data import Events
 from bayestpp.inference.mocha.attention import settle_attention
+from bayestpp.inference.mocha.rescan import rescan
 from bayestpp.inference.mocha.scores import held_out_score
 from bayestpp.inference.mocha.training import Trainer
 from bayestpp.numerics.compiled import Ints
@@ -16,6 +17,7 @@ BATCH_SIZE = 1024
 _ROUNDS = 10
 _FIRST_SCALES, _FIRST_FLIPS = 1, 2  # The rounds from which prior scales and gates are learned.
 _SETTLING = (4, 6)  # The rounds before which each route of attention is pruned.
+_RESCANS = (2, 5)  # The rounds after which absent edges are looked at again.
 _PATIENCE, _HURRY = 2, 4
 _EPOCHS, _LEAST_STEPS, _MOST_STEPS = 35, 300, 5000
 
@@ -57,6 +59,8 @@ def train(trainer: Trainer, steps: int, batch_size: int, valid: Events | None, b
             trainer.step(*next(batches), pace, memory, turn >= _FIRST_SCALES)
             bar.update()
         draw = trainer.refresh(flips=turn + 1 >= _FIRST_FLIPS)
+        if turn in _RESCANS and rescan(trainer):
+            draw = trainer.refresh(flips=True)
         if valid is None:
             continue
         score = held_out_score(trainer.model(), trainer.dynamics(), draw, valid)

@@ -30,7 +30,7 @@ from bayestpp.models.truncated import as_array
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.mocha import passes
 from bayestpp.numerics.mocha.intensity import Dynamics, start_memory, view
-from bayestpp.numerics.mocha.passes import Linear, Sampling
+from bayestpp.numerics.mocha.passes import Sampling
 from bayestpp.numerics.mocha.timeline import rows_and_gaps
 from bayestpp.numerics.sampler.state import BRANCHING, INCLUSION, State, free_variables
 
@@ -128,7 +128,13 @@ class Trainer:
         count = len(self.losses)
         penalties = _PENALTY_EVERY * (count % _PENALTY_EVERY == 0)
         batch = Batch(
-            self.timeline, self.memory, *rows_gaps, self.sampling(_POINTS), scale, penalties, self.attends
+            self.timeline,
+            self.memory,
+            *rows_gaps,
+            self.sampling(_POINTS),
+            scale,
+            penalties,
+            self.attends,
         )
         guide = poutine.trace(self.guide).get_trace(self.rng, self._model.graph is not None)
         with poutine.trace() as tracer, poutine.replay(trace=guide):
@@ -153,7 +159,7 @@ class Trainer:
         self.optimiser.step()
 
     @torch.no_grad()
-    def linearise(self, points: float) -> Linear:
+    def linearise(self, points: float) -> None:
         """Pass over all events, and hand the chain the rate as a function of the strengths.
 
         Each edge's dynamic weight is also rescaled, so that its strength is its branching.
@@ -165,6 +171,8 @@ class Trainer:
         seen = (plain > 1e-9) & (weighed > 0)
         ratio = np.divide(weighed, plain, out=np.ones_like(plain), where=seen)
         self.weights.fixed["offset"] -= dynamics.tensor(np.log(ratio))
+        self.first_order = linear.first_order
+        self.first_order[0] /= ratio[..., None]
         centre = guide.centre()
         guide.move("branching", as_array(centre["branching"]) * ratio)
         free = free_variables(chain.priors)[BRANCHING]
@@ -182,7 +190,6 @@ class Trainer:
         chain.load(
             self._model, Given(np.ascontiguousarray(rate), linear.mass / ratio, sampled, price)
         )
-        return linear
 
     def refresh(self, flips: bool, sweeps: int = _SWEEPS) -> Arrays:
         """Run the chain given the averaged weights, and go on from where it leads."""

@@ -103,7 +103,15 @@ class Weights:
             (self.costs("target_") + attention, probability.sum(axis=0)),
             (self.costs("shared_"), probability.sum()),
         )
-        return self.costs("pair_") + sum(cost / (1 + edges - probability) for cost, edges in pools)
+        # A kernel that was moved to its best time scale pays for that choice.
+        choices = np.log(self.fixed["decay_start"].shape[-1]) * as_array(
+            self.fixed["decay_start"].any(-1)
+        )
+        return (
+            choices
+            + self.costs("pair_")
+            + sum(cost / (1 + edges - probability) for cost, edges in pools)
+        )
 
     def magnitude(self, name: str) -> Floats:
         """The largest of each group's weights."""

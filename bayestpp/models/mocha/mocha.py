@@ -215,8 +215,9 @@ class Mocha(Model):
     def _default_priors(self, events: Events, max_lag: float) -> dict[str, Distribution]:
         priors = super()._default_priors(events, max_lag)
         return priors | {
-            # Wide, because a source may matter only through what its target attends to.
-            "branching": dist.LogNormal(priors["branching"].loc, double(1.3)),
+            # Wide, since quick effects can be both rare and plain, and a source may act only
+            # through what its target attends to.
+            "branching": dist.LogNormal(priors["branching"].loc - math.log(3), double(1.8)),
             "delay_centre": dist.LogNormal(double(math.log(max_lag / 8)), double(1.3)),
             "delay_spread": dist.LogNormal(double(math.log(0.3)), double(0.8)),
             "peak": dist.Beta(double(1.0), double(1.0)),

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 DELAY_SITES = ("delay_centre", "delay_spread", "peak")
 ATTENTION = ("value", "interruption")  # The weights through which a target attends to a source.
-FIXED = ("offset", "price")  # Set between steps, and never by a gradient.
+FIXED = ("offset", "price", "decay_start")  # Set between steps, and never by a gradient.
 
 
 class Network(NamedTuple):
@@ -52,7 +52,7 @@ def weight_shapes(model: "Mocha", scales: Scales) -> dict[str, Shape]:
     """The weights that a model has. Those named ``pair_`` shape one edge each."""
     types, rates = scales.relative.shape[0], len(scales.rates)
     pair = (types, types)
-    shapes = {name: Shape(pair) for name in FIXED}
+    shapes = {"offset": Shape(pair), "price": Shape(pair), "decay_start": Shape((*pair, rates))}
     shapes["order"] = Shape((model.max_order - 1, types))
 
     def by_pair(name: str, size: int) -> None:
@@ -123,7 +123,7 @@ def build_dynamics(
         mixture = delayed_mixture(rates, centre / scales.unit, spread, peak)
     else:
         logits = scorers.by_pair(weights, "decay")
-        mixture = (2 * logits).softmax(-1) * rates
+        mixture = (2 * logits + weights["decay_start"]).softmax(-1) * rates
     scorer = None
     if model.dynamic and model.scorer == "gat":
         allowed = local(model.candidates(model.network.types)).maximum(local(np.eye(types)))

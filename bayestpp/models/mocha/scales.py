@@ -10,10 +10,10 @@ from bayestpp.models.layout import timeline_of
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.gap_points import Hazard, rough_hazard
 from bayestpp.numerics.mocha.kernels import PEAK_RATIO, PEAK_STAGES
-from bayestpp.numerics.mocha.scorers import Frame
+from bayestpp.numerics.mocha.scorers import Frame, counted_rates
 
 AGE_STEPS, TIME_STEPS = 15, 8
-_RATIO, _MOST_RATES, _MOST_PEAKED_RATES = 3.0, 10, 32
+_RATIO, _MOST_RATES, _MOST_PEAKED_RATES = 3.0, 10, 36
 
 
 class Scales(NamedTuple):
@@ -33,8 +33,8 @@ class Scales(NamedTuple):
 
 def peaked_rates(shortest: float, longest: float) -> Floats:
     """Rates whose peaked densities have means between these times, as far as their number allows."""
-    count = math.log(max(longest / shortest, 1)) / math.log(PEAK_RATIO) + PEAK_STAGES + 2
-    return 1.5 / longest * PEAK_RATIO ** np.arange(min(int(count), _MOST_PEAKED_RATES))
+    count = math.log(max(longest / shortest, 1)) / math.log(PEAK_RATIO) + PEAK_STAGES + 3
+    return 2.5 / longest * PEAK_RATIO ** np.arange(min(int(count), _MOST_PEAKED_RATES))
 
 
 def _rising(knots: Floats, least: float) -> Floats:
@@ -78,6 +78,10 @@ def measure_scales(events: Events, max_lag: float, peaked: bool, counted: bool) 
         hazard=rough_hazard(gaps * unit),
         pace=float(1 / np.mean(1 / gaps.clip(min=np.quantile(gaps, 0.1)))),
         rates=rates,
-        frame=Frame(np.array(age_knots), time_knots, usual_counts[:, : len(rates) * counted]),
+        frame=Frame(
+            np.array(age_knots),
+            time_knots,
+            usual_counts[:, counted_rates(len(rates))][:, : len(rates) * counted],
+        ),
         relative=np.minimum(sizes / sizes[:, None], 1.0),
     )

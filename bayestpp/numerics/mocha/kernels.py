@@ -15,7 +15,7 @@ from torch import Tensor
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.mocha.ranges import LOG2_E, Value
 
-PEAK_RATIO, PEAK_STAGES = math.sqrt(2), 6
+PEAK_RATIO, PEAK_STAGES = 1.25, 11  # Any sharper, and the sums would cancel to noise in float32.
 RECENT, ENCODING = 16, 16
 
 
@@ -129,7 +129,7 @@ def delayed_mixture(rates: Tensor, centre: Tensor, spread: Tensor, peak: Tensor)
 
     def around_centre(means: Tensor) -> Tensor:
         # Any narrower, and the mixture would move in jumps from one part to the next.
-        variance = spread[..., None] ** 2 + (0.6 * math.log(PEAK_RATIO)) ** 2
+        variance = spread[..., None] ** 2 + (0.5 * math.log(PEAK_RATIO)) ** 2
         return (-((means / centre[..., None]).log() ** 2) / (2 * variance)).softmax(-1)
 
     rates, peak = rates.to(centre), peak[..., None]

@@ -61,7 +61,9 @@ def sample_gaps(
     exact = dynamics.scorer is None and isinstance(dynamics.kernel, Exponentials)
     count, factor = 1 if exact else math.ceil(sampling.points), np.ones(len(gaps))
     if sampling.points < 1 and not exact:
-        chosen, factor = choose_gaps(sampling.rng, timeline.gaps.moments.span[gaps], sampling.hazard, sampling.points)
+        chosen, factor = choose_gaps(
+            sampling.rng, timeline.gaps.moments.span[gaps], sampling.hazard, sampling.points
+        )
         gaps = gaps[chosen]
     # With gradients all runs stay in memory anyway, so short ones would gain nothing.
     size = max(block_size(len(timeline.tick)) * (8 if torch.is_grad_enabled() else 1) // count, 1)
@@ -71,10 +73,17 @@ def sample_gaps(
         weight = moments.span
         if not exact:
             time, weight = gap_points(sampling.rng, weight[::count], sampling.hazard, count)
-            tick, weight = timeline.gaps.tick[each], (weight * factor[start : start + size, None]).ravel()
+            tick, weight = (
+                timeline.gaps.tick[each],
+                (weight * factor[start : start + size, None]).ravel(),
+            )
             time = floor_to(moments.time + time.ravel(), tick, timeline.gaps.phase[each])
             moments = moments._replace(time=time, span=tick)
-        yield count, moments, dynamics.tensor(timeline.gaps.observed[:, each] * weight / dynamics.unit)
+        yield (
+            count,
+            moments,
+            dynamics.tensor(timeline.gaps.observed[:, each] * weight / dynamics.unit),
+        )
 
 
 def at_events(

@@ -10,7 +10,6 @@ from bayestpp.numerics.mocha.kernels import sinusoids
 from bayestpp.numerics.mocha.ranges import LOG2_E, Value, join, silu
 
 CHANNELS = 8
-_S = [1.0, 0.5]
 _MOST_SCORE = 14.0  # In base 2, whose exponential torch does up to four times faster.
 
 
@@ -40,6 +39,11 @@ class Frame(NamedTuple):
 
 # The second argument names one target for each moment, and the result is then [source, moment].
 Scorer = Callable[[Recency, Tensor | None], Value]
+
+
+def counted_rates(rates: int) -> slice:
+    """The rates whose decayed counts the scorer sees. Close ones would repeat each other."""
+    return slice(0, None, max(rates // 6, 1))
 
 
 def by_pair(w: Mapping[str, Tensor], name: str) -> Tensor:
@@ -78,8 +82,8 @@ def pairwise(w: Mapping[str, Tensor], attends: Tensor, frame: Frame) -> Scorer:
     types = attends.shape[1]
     offset = torch.nn.functional.pad(LOG2_E * w["offset"][..., None], (w["pair_time"].shape[2], 0))
     # The more events a curve is pooled over, the finer the detail that it can show.
-    own_age = _curves(w["pair_age"]) + _curves(w["source_age"], _S[0])
-    by_age = own_age + (_curves(w["target_age"], _S[0]) + _curves(w["shared_age"], _S[1]))
+    own_age = _curves(w["pair_age"]) + _curves(w["source_age"], 1.0)
+    by_age = own_age + (_curves(w["target_age"], 1.0) + _curves(w["shared_age"], 0.5))
     parts = [by_age, by_pair(w, "count"), _curves(w["pair_time"]) + offset]
     to_score = torch.cat(parts, -1)
     to_hidden = torch.cat([_curves(w["embed_age"]), w["embed_count"]], -1)
@@ -93,7 +97,8 @@ def pairwise(w: Mapping[str, Tensor], attends: Tensor, frame: Frame) -> Scorer:
     def score(recency: Recency, target: Tensor | None) -> Value:
         moments = recency.never.shape[1]
         log_age = recency.age.clamp(min=youngest).log() + 1e3 * recency.never
-        counts = recency.counts.log1p().transpose(1, 2) - frame.usual_counts[..., None]
+        counts = recency.counts[..., counted_rates(recency.counts.shape[2])]
+        counts = counts.log1p().transpose(1, 2) - frame.usual_counts[..., None]
         times = time_ramps(recency.time)
         features = join([age_ramps(log_age[:, None]), counts, times.expand(types, -1, -1)], 1)
         hidden, key = (to_hidden @ features[:, : to_hidden.shape[2]]).split([CHANNELS, 1], 1)

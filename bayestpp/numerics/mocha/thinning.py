@@ -38,6 +38,11 @@ class Background(NamedTuple):
     trend: Floats
 
 
+def _bend(ratio: Tensor) -> Tensor:
+    """The most that an exponential, falling from 1 to ``ratio``, departs from its chord."""
+    return (ratio.clamp(min=1e-3).log() ** 2 / 8).clamp(max=1) + 4 * torch.finfo(ratio.dtype).eps
+
+
 class _Paths:
     """What each path's future depends on. Arrays start with ``[type, path]``."""
 
@@ -82,11 +87,24 @@ class _Paths:
 
     def rates(self, counts: list[Value], weight: Value) -> Floats:
         """The ``[path, target]`` excited rate, or its upper bound."""
-        rates = (unit_rates(self.dynamics, counts, weight) * self.dynamics.strength[..., None]).sum(
-            0
-        )
-        rates = rates.high * _MARGIN if isinstance(rates, Range) else rates
-        return rates.relu().T.double().numpy() / self.dynamics.unit
+        dynamics = self.dynamics
+        if not isinstance(counts[0], Range):
+            rates = unit_rates(dynamics, counts, weight)
+        else:
+            ends = [[each.high for each in counts], [each.low for each in counts]]
+            most = torch.maximum(*(unit_rates(dynamics, own, 1.0) for own in ends))
+            if (dynamics.mixture < 0).any():
+                # A peaked kernel can rise above its ends, by no more than its curvature allows.
+                bends = [
+                    high * _bend(low / high.clamp(min=1e-30))
+                    for high, low in zip(*ends, strict=True)
+                ]
+                most = most + unit_rates(
+                    dynamics._replace(mixture=dynamics.mixture.abs()), bends, 1.0
+                )
+            rates = _MARGIN * most * getattr(weight, "high", weight)
+        rates = (rates.relu() * dynamics.strength[..., None]).sum(0)
+        return rates.T.double().numpy() / dynamics.unit
 
     def add(
         self, paths: Ints, time: Floats, kind: Ints, counts: list[Tensor], weight: Tensor

@@ -1,0 +1,67 @@
+"""A second look at absent edges, on every time scale.
+
+An edge whose gate has closed gets no gradient, so its kernel stays like the others'. One that acts
+far more slowly or quickly than they do would never be found again.
+"""
+
+import numpy as np
+import torch
+from scipy import special
+
+from bayestpp.inference.mocha.training import Trainer
+from bayestpp.models.truncated import as_array
+from bayestpp.numerics.compiled import Floats
+from bayestpp.numerics.mocha.intensity import view
+from bayestpp.numerics.mocha.passes import block_size
+from bayestpp.numerics.mocha.scorers import by_pair
+
+_TRIED_EFFECTS = (3.0, 12.0, 48.0, 192.0)
+_PROMISING = 5.0  # Nats.
+
+
+@torch.no_grad()
+def _gains(trainer: Trainer) -> Floats:
+    """The ``[source, target, rate]`` gain in nats from adding an edge with a single exponential."""
+    dynamics, timeline, chain, rows = (
+        trainer.dynamics(),
+        trainer.timeline,
+        trainer.chain,
+        trainer.effects,
+    )
+    kind = timeline.type[rows]
+    rate = chain.baseline[kind] * chain.state.background
+    rate += np.einsum("ue,ue->e", chain.strength[:, kind], chain.given.rate)
+    per_effect = 1 / dynamics.tensor(trainer.first_order[0, 0]).clamp(min=1e-20)
+    gains = per_effect.new_zeros(len(_TRIED_EFFECTS), *per_effect.shape)
+    for start in range(0, len(rows), size := block_size(len(per_effect))):
+        run = slice(start, start + size)
+        target, ties = dynamics.index(kind[run]), dynamics.tensor(chain.streams.effect_weight[run])
+        seen = view(dynamics, timeline, trainer.memory, timeline.events.take(rows[run]), target)
+        scale = seen.weight / dynamics.tensor(rate[run] * dynamics.unit)
+        share = seen.counts * scale[..., None] * per_effect[:, target]
+        for gain, effects in zip(gains, _TRIED_EFFECTS, strict=True):
+            gain.index_add_(1, target, (effects * share).log1p() * ties[:, None])
+    return (as_array(gains) - np.reshape(_TRIED_EFFECTS, (-1, 1, 1, 1))).max(axis=0)
+
+
+def rescan(trainer: Trainer) -> bool:
+    """Move promising absent edges' kernels to their best time scale. Return whether any moved."""
+    model, weights, guide = trainer.model(), trainer.weights, trainer.guide
+    if model.kernel == "paper":
+        return False
+    gains = _gains(trainer)
+    moved = trainer.allowed & (guide.probability < 0.5) & (gains.max(axis=-1) > _PROMISING)
+    if model.lags:
+        best = trainer.scales.unit / trainer.scales.rates[gains.argmax(axis=-1)]
+        guide.move("delay_centre", np.where(moved, best, as_array(guide.centre()["delay_centre"])))
+    else:
+        logits = np.log(
+            special.softmax(gains / np.sqrt(gains.max(-1, keepdims=True).clip(min=1)), axis=-1)
+            + 0.003
+        )
+        start = weights.fixed["decay_start"]
+        wanted = torch.from_numpy(logits).to(start) - 2 * by_pair(weights.named(True), "decay")
+        weights.fixed["decay_start"] = wanted.where(
+            torch.from_numpy(moved[..., None]).to(start.device), start
+        )
+    return bool(moved.any())
