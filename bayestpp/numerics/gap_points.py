@@ -8,7 +8,7 @@ import numpy as np
 from bayestpp.numerics.compiled import Floats, Ints
 
 _SHARES = np.r_[0.002, 0.01, 0.03, np.linspace(0.1, 0.9, 9), 0.97, 0.99]
-_EVEN_SHARE = 0.3
+_EVEN, _EARLY = 0.3, 0.1
 
 
 class Hazard(NamedTuple):
@@ -28,12 +28,12 @@ class Hazard(NamedTuple):
 
 
 def rough_hazard(gaps: Floats) -> Hazard:
-    """The hazard of some positive gaps, plus a constant so that no time is neglected."""
+    """The hazard of positive gaps, raised so that neither a quick kernel nor a slow one is missed."""
     knots = np.unique(np.r_[0.0, np.quantile(gaps, _SHARES)])
     knots = knots[np.r_[True, knots[1:] > 1.01 * knots[:-1]]]
     exposure = np.diff([np.minimum(gaps, knot).sum() for knot in knots])
     rate = np.diff(np.searchsorted(np.sort(gaps), knots * (1 + 1e-6), side="right")) / exposure
-    return Hazard(knots, np.append(rate, 0.0) + _EVEN_SHARE / gaps.mean())
+    return Hazard(knots, np.append(rate + _EARLY / knots[1:], 0.0) + _EVEN / gaps.mean())
 
 
 def gap_points(
@@ -41,13 +41,17 @@ def gap_points(
 ) -> tuple[Floats, Floats]:
     """``[gap, count]`` times since each gap's start, and weights that make a sum unbiased.
 
-    The points are stratified, and follow the hazard: after a burst, most of them come early.
+    The points follow the hazard, so after a burst most of them come early. Each is uniform within
+    its own stratum, unless it is the only one.
     """
     integrals, total = hazard.integrals(), hazard.up_to(length)[:, None]
-    drawn = total * (np.arange(count) + rng.random((len(length), count))) / count
-    step = np.searchsorted(integrals, drawn, side="right") - 1
-    time = hazard.knots[step] + (drawn - integrals[step]) / hazard.rate[step]
-    return time, total / count / hazard.rate[step]
+    within = rng.random((len(length), count))
+    reached = total * (within if count == 1 else np.linspace(0, 1, count + 1))
+    step = np.searchsorted(integrals, reached, side="right") - 1
+    time = hazard.knots[step] + (reached - integrals[step]) / hazard.rate[step]
+    if count == 1:
+        return time, total / hazard.rate[step]
+    return time[:, :-1] + within * np.diff(time), np.diff(time)
 
 
 def choose_gaps(

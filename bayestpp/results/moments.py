@@ -46,7 +46,7 @@ def time_grid(events: Events, at: Any, since_start: bool, values_each: int) -> G
         )
     numeric, origin = is_numeric(events.origin), events.origin
     try:
-        if is_numeric(labels):
+        if pd.api.types.is_numeric_dtype(labels):
             time = labels.to_numpy(np.float64) - (
                 origin.to_numpy()[:, None] if numeric and not since_start else 0
             )

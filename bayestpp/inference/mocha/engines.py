@@ -24,7 +24,7 @@ from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.mocha.frozen import freeze
 from bayestpp.numerics.mocha.kernels import delayed_mixture
 
-_POINTS = 2
+_POINTS = 4
 _WARMUP, _FIRST_DRAWS, _MOST_DRAWS = 40, 250, 1000
 _LEVEL_DRAWS, _LEVEL_VALUES = 100, 10_000_000  # The most to keep, for each chain.
 
@@ -188,7 +188,7 @@ def run_mcmc(
     """Sample the graph exactly, given the networks. Without ``draws``, until it has converged."""
     trainer = _train(model, events, seed, progress, steps, batch_size, valid, device)
     trainer.weights.move_to("cpu")
-    frozen = freeze(trainer.dynamics(), trainer.timeline, trainer.sampling(4 * _POINTS))
+    frozen = freeze(trainer.dynamics(), trainer.timeline, trainer.sampling(2 * _POINTS))
     records = [
         _record(
             ExactChain(model, trainer.chain, frozen, trainer.effects, np.random.default_rng(own)),

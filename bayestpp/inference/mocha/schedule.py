@@ -18,7 +18,7 @@ _ROUNDS = 10
 _FIRST_SCALES, _FIRST_FLIPS = 1, 2  # The rounds from which prior scales and gates are learned.
 _SETTLING = (4, 6)  # The rounds before which each route of attention is pruned.
 _RESCANS = (2, 5)  # The rounds after which absent edges are looked at again.
-_PATIENCE, _HURRY = 2, 4
+_PATIENCE, _HURRY, _LEAST_GAIN = 2, 4, 2e-4
 _EPOCHS, _LEAST_STEPS, _MOST_STEPS = 35, 300, 5000
 
 
@@ -48,11 +48,11 @@ def train(trainer: Trainer, steps: int, batch_size: int, valid: Events | None, b
     batches = minibatches(trainer.rng, trainer.timeline, batch_size)
     bounds = np.linspace(0, steps, _ROUNDS + 1).astype(int)
     trainer.refresh(flips=False, sweeps=18)
-    best, best_score, stale, stride = None, -np.inf, 0, 1
+    best, best_score, record, stale, stride = None, -np.inf, -np.inf, 0, 1
     for turn in range(_ROUNDS):
         if turn in _SETTLING:
             settle_attention(trainer, _SETTLING.index(turn))
-            best, best_score, stale = None, -np.inf, 0
+            best, best_score, stale = None, -np.inf, 0  # There is no way back past this.
         for done, step in enumerate(range(bounds[turn], bounds[turn + 1], stride)):
             pace = min((step + 1) / 20, (1.02 - step / steps) / 0.6, 1.0)
             memory = min(done + 1, max(steps / 25, 1))
@@ -65,10 +65,10 @@ def train(trainer: Trainer, steps: int, batch_size: int, valid: Events | None, b
             continue
         score = held_out_score(trainer.model(), trainer.dynamics(), draw, valid)
         bar.set_postfix(valid=score)
-        stale += 1
+        stale, record = 0 if score > record + _LEAST_GAIN else stale + 1, max(record, score)
         if score > best_score:
-            best, best_score, stale = trainer.snapshot(), score, 0
-        if best and stale and (stale == _PATIENCE or turn + 1 == _ROUNDS):
+            best, best_score = trainer.snapshot(), score
+        if best and (stale >= _PATIENCE or (turn + 1 == _ROUNDS and score < best_score)):
             trainer.restore(best)
             if turn >= _SETTLING[-1]:
                 return

@@ -190,7 +190,7 @@ class Mocha(Model):
             `DelayedHawkes`. With ``lags=True``, ``delay_centre``, and if wanted ``delay_spread``
             and ``peak``. The model of a fit supplies the rest from its networks. Any other has
             static weights, and takes a ``decay`` for each edge unless ``lags=True``, and
-            ``order_weight``: α from order 2 on, as ``[order, target]``.
+            ``order_weight``: alpha from order 2 on, as ``[order, target]``.
         events : Events
         seed : int
             For the points at which a dynamic rate is integrated.

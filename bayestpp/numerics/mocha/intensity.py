@@ -30,7 +30,7 @@ class Dynamics(NamedTuple):
     """``[source, target, element]``: each edge's density, in terms of the kernel's state."""
     scorer: Scorer | None
     order_weight: Tensor
-    """``[order, target]``: α, whose first row is 1."""
+    """``[order, target]``: alpha, whose first row is 1."""
     strength: Tensor
     """``[source, target]``, with 0 where there is no edge."""
 

@@ -11,7 +11,7 @@ LEAST_WEIGHT = -math.log1p(-THRESHOLD) / SHARPNESS  # The weight that just reach
 
 
 def activation(weight: Tensor) -> Tensor:
-    """Eq. 16's σ."""
+    """Eq. 16's sigma."""
     return -torch.expm1(-SHARPNESS * weight)
 
 

@@ -19,7 +19,7 @@ from bayestpp.numerics.mocha.scorers import Recency
 from bayestpp.numerics.mocha.timeline import Timeline, floor_to, moments_at, shared_tick
 
 _MARGIN = 1.001  # For rounding in the bound.
-_FIRST_CHECK = 1024  # Events in one path.
+_FIRST_CHECK = 512  # Events in one path.
 
 
 class Windows(NamedTuple):

@@ -36,9 +36,9 @@ class Costs(NamedTuple):
     sparsity: Floats
     """Per unit of strength."""
     exponent: Floats
-    """At some sampled times, ``-log(1 - σ)`` per unit of strength."""
+    """At some sampled times, ``-log(1 - sigma)`` per unit of strength."""
     long_cycles: Floats
-    """At those times, the slope in ``σ**2`` of the cost of all but the cycles of two."""
+    """At those times, the slope in ``sigma**2`` of the cost of all but the cycles of two."""
     two_cycles: float
     """The cost of a full cycle of two, at one such time."""
     hint: Floats
