@@ -28,7 +28,7 @@ class Hazard(NamedTuple):
 
 
 def rough_hazard(gaps: Floats) -> Hazard:
-    """The hazard of positive gaps, raised so that neither a quick kernel nor a slow one is missed."""
+    """The hazard of positive gaps, raised so that no quick or slow kernel is missed."""
     knots = np.unique(np.r_[0.0, np.quantile(gaps, _SHARES)])
     knots = knots[np.r_[True, knots[1:] > 1.01 * knots[:-1]]]
     exposure = np.diff([np.minimum(gaps, knot).sum() for knot in knots])

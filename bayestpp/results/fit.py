@@ -267,7 +267,7 @@ class Fit:
     def _sequence_scores(
         self, events: Events, posterior: Arrays, most: int | None = None
     ) -> Floats:
-        """The ``[draw, sequence]`` log-likelihood, with each sequence's own variables integrated out."""
+        """The ``[draw, sequence]`` log-likelihood, with own variables integrated out."""
         raise NotImplementedError
 
     def _graphs(self, events: Events, sequence: Ints, time: Floats) -> graphs.Graphs:
@@ -275,7 +275,7 @@ class Fit:
         posterior = self._draws.posterior
         source, target = (index.copy() for index in np.nonzero(posterior["edge"].any(axis=(0, 1))))
         kept = spaced(posterior["edge"][..., 0, 0].size, _GRAPH_DRAWS)
-        draws = {
+        draws: Arrays = {
             name: posterior[name].reshape(-1, *posterior[name].shape[2:])[kept][:, source, target]
             for name in ("branching", "delay")
             if name in posterior

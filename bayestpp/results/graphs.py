@@ -1,7 +1,7 @@
 """The graph at given moments, and the paths that lead to a target."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -82,7 +82,10 @@ def path_table(
 ) -> pd.DataFrame:
     """One row for each path into ``end`` whose probability is over ``least``."""
     shares, rows = interval_shares(interval), []
-    combine = {"strength": ("branching", np.prod), "delay": ("delay", np.sum)}
+    combine: dict[str, tuple[str, Any]] = {
+        "strength": ("branching", np.prod),
+        "delay": ("delay", np.sum),
+    }
     combine = {name: rule for name, rule in combine.items() if rule[0] in graphs.draws}
     for edges, share in _paths(graphs, end, most_edges, least):
         path = tuple(types[node] for node in [*graphs.source[edges], end])

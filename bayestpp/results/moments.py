@@ -58,8 +58,8 @@ def time_grid(events: Events, at: Any, since_start: bool, values_each: int) -> G
                 for start in origin
             ]
             time = convert(
-                np.array([span / pd.Timedelta(1, "s") for span in spans]), "s", events.unit
-            )  # type: ignore[arg-type]
+                np.array([span / pd.Timedelta(1, "s") for span in spans]), "s", events.unit or ""
+            )
     except (TypeError, ValueError, KeyError):
         time = np.full(1, np.nan)
     if not (np.isfinite(time).all() and len(labels)):

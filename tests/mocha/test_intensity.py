@@ -1,5 +1,7 @@
 """The rate and its integral, against enumeration, quadrature and the classical process."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -123,7 +125,7 @@ def test_a_specified_second_order_likelihood_matches_quadrature():
         np.log(rate(row.time, row.type)) for row in frame[frame["time"] >= 0].itertuples()
     )
     expected -= sum(
-        integrate.fixed_quad(total, *ends, n=10)[0] for ends in zip(cuts, cuts[1:], strict=False)
+        integrate.fixed_quad(total, *ends, n=10)[0] for ends in itertools.pairwise(cuts)
     )
     assert bt.Mocha().log_likelihood(values, events) == pytest.approx(expected, rel=1e-8)
 

@@ -122,7 +122,7 @@ def _losses(
     return losses
 
 
-def _refitted(rates: Floats, mass: Floats, background: Floats) -> Floats:
+def _refitted(rates: np.ndarray, mass: Floats, background: Floats) -> Floats:
     """Each trial's log-likelihood, after some steps of EM on a factor for each source."""
     factor = np.ones(mass.shape)
     for _ in range(12):

@@ -35,7 +35,10 @@ def _gains(trainer: Trainer) -> Floats:
     gains = per_effect.new_zeros(len(_TRIED_EFFECTS), *per_effect.shape)
     for start in range(0, len(rows), size := block_size(len(per_effect))):
         run = slice(start, start + size)
-        target, ties = dynamics.index(kind[run]), dynamics.tensor(chain.streams.effect_weight[run])
+        target, ties = (
+            dynamics.indices(kind[run]),
+            dynamics.tensor(chain.streams.effect_weight[run]),
+        )
         seen = view(dynamics, timeline, trainer.memory, timeline.events.take(rows[run]), target)
         scale = seen.weight / dynamics.tensor(rate[run] * dynamics.unit)
         share = seen.counts * scale[..., None] * per_effect[:, target]

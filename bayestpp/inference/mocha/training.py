@@ -5,6 +5,7 @@ given the networks the rate is linear in the strengths, so their exact condition
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -139,7 +140,7 @@ class Trainer:
         guide = poutine.trace(self.guide).get_trace(self.rng, self._model.graph is not None)
         with poutine.trace() as tracer, poutine.replay(trace=guide):
             program.run(self.model(averaged=False), self.events, batch, self._sites)
-        observed = tracer.trace.nodes.pop("events")
+        observed: Any = tracer.trace.nodes.pop("events")
         by_sequence, log_rates = observed["fn"].terms()
         loss = guide.log_prob_sum() - tracer.trace.log_prob_sum() - scale * by_sequence.sum()
         self.losses.append(loss.item())

@@ -109,7 +109,7 @@ class Mocha(Model):
             raise ValueError("lags=True needs a kernel for each edge, so use kernel='mixture'.")
 
     def resolve(self, events: Events) -> Self:
-        """Return the model with the ``max_lag``, ``knots`` and scales that it uses for ``events``."""
+        """Return the model with the ``max_lag``, ``knots`` and scales for ``events``."""
         model = super().resolve(events)
         if len(events.types) > MAX_TYPES:
             raise ValueError(
@@ -167,7 +167,7 @@ class Mocha(Model):
     ) -> Events:
         """Draw events on windows ``[0, end]``, by thinning.
 
-        The ``parameters`` are as for `log_likelihood`, and the rest as for `DelayedHawkes.simulate`.
+        See `log_likelihood` for the ``parameters``, and `DelayedHawkes.simulate` for the rest.
         """
         if types is None:
             types = self.network.types if self.network else count_types(parameters)

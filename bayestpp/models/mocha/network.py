@@ -129,9 +129,9 @@ def build_dynamics(
         allowed = local(model.candidates(model.network.types)).maximum(local(np.eye(types)))
         scorer = scorers.graph_attention(weights, allowed)
     elif model.dynamic:
-        attends = (edge if attends is None else local(attends)).maximum(local(np.eye(types)))
-        attends = attends.expand(len(ATTENTION), types, types)
-        scorer = scorers.pairwise(weights, attends, scorers.Frame(*map(local, scales.frame)))
+        mask = (edge if attends is None else local(attends)).maximum(local(np.eye(types)))
+        mask = mask.expand(len(ATTENTION), types, types)
+        scorer = scorers.pairwise(weights, mask, scorers.Frame(*map(local, scales.frame)))
     step = (2 * weights["order"]).exp() * scales.pace * math.sqrt(types)
     order_weight = torch.cat([like.new_ones(1, types), step.cumprod(0)])
     strength = edge * local(values["branching"]).reshape(like.shape)

@@ -43,7 +43,7 @@ def run(
     baseline = sites.sample("baseline", 1)
     values |= {name: sites.sample(name, 2) for name in ["branching", *DELAY_SITES * model.lags]}
     pyro.factor("edge_weights", -(values["edge"] * weights["price"].cpu()).sum())
-    dynamics = build_dynamics(model, weights, values, batch and batch.attends)  # type: ignore[arg-type]
+    dynamics = build_dynamics(model, weights, values, batch.attends if batch else None)
     trend, spreads = sites.trend(model.trend_knots), sites.level_spreads()
     times = _TIMES if batch is None else _TIMES_IN_A_BATCH
     with pyro.plate("sequence", len(events.sequences), dim=-1) as chosen:

@@ -32,7 +32,7 @@ class Scales(NamedTuple):
 
 
 def peaked_rates(shortest: float, longest: float) -> Floats:
-    """Rates whose peaked densities have means between these times, as far as their number allows."""
+    """Rates whose peaked densities have means between these times, up to a limited number."""
     count = math.log(max(longest / shortest, 1)) / math.log(PEAK_RATIO) + PEAK_STAGES + 3
     return 2.5 / longest * PEAK_RATIO ** np.arange(min(int(count), _MOST_PEAKED_RATES))
 

@@ -34,7 +34,7 @@ def freeze(dynamics: Dynamics, timeline: Timeline, sampling: Sampling) -> Frozen
     reach = dynamics.mixture.new_empty(types, count, elements)
     for start in range(0, count, block_size(types)):
         rows = slice(start, start + block_size(types))
-        target = dynamics.index(timeline.type[rows])
+        target = dynamics.indices(timeline.type[rows])
         seen = view(dynamics, timeline, memory, timeline.events.take(rows), target)
         reach[:, rows] = dynamics.mixture[:, target] * seen.fade * seen.weight[..., None]
     exposure = reach.new_zeros(count + 1, types, elements)
@@ -46,7 +46,7 @@ def freeze(dynamics: Dynamics, timeline: Timeline, sampling: Sampling) -> Frozen
         by_gap = weighed @ seen.fade.unflatten(1, (-1, points)) * dynamics.mixture[:, None]
         last = seen.last.unflatten(1, (-1, points))[..., 0]
         exposure.index_add_(0, last.flatten().long(), by_gap.flatten(0, 1))
-    last = dynamics.index(timeline.last.take(timeline.events.seen, axis=1))
+    last = dynamics.indices(timeline.last.take(timeline.events.seen, axis=1))
     return Frozen(dynamics, timeline, memory.states[0], reach, last, exposure)
 
 

@@ -38,7 +38,7 @@ class Dynamics(NamedTuple):
         """An array with this precision and device."""
         return torch.from_numpy(values).to(self.mixture)
 
-    def index(self, values: np.ndarray) -> Tensor:
+    def indices(self, values: np.ndarray) -> Tensor:
         """Integers on this device."""
         return torch.from_numpy(values).to(self.mixture.device)
 
@@ -89,11 +89,11 @@ def _scan(
     first, time = np.flatnonzero(starts), timeline.release[rows] / dynamics.unit
     gap = (time[first] - timeline.release[previous[first]] / dynamics.unit).clip(min=0)
     carried = dynamics.kernel.advance(
-        table[dynamics.index(previous[first])], dynamics.tensor(gap), 1
+        table[dynamics.indices(previous[first])], dynamics.tensor(gap), 1
     )
     rank = index - np.maximum.accumulate(index * starts)
-    entries = entries.index_add(0, dynamics.index(first), carried)
-    return accumulate(dynamics.kernel, entries, dynamics.index(time), dynamics.index(rank))
+    entries = entries.index_add(0, dynamics.indices(first), carried)
+    return accumulate(dynamics.kernel, entries, dynamics.indices(time), dynamics.indices(rank))
 
 
 def _scan_all(dynamics: Dynamics, timeline: Timeline, entries: Tensor) -> Tensor:
@@ -110,7 +110,9 @@ def _scan_all(dynamics: Dynamics, timeline: Timeline, entries: Tensor) -> Tensor
 def scan(dynamics: Dynamics, timeline: Timeline, message: Tensor) -> Tensor:
     """The states that a message for each event gives."""
     entering = dynamics.kernel.enter(dynamics.tensor(timeline.tick / dynamics.unit))
-    return _scan_all(dynamics, timeline, message[:, None] * entering[dynamics.index(timeline.type)])
+    return _scan_all(
+        dynamics, timeline, message[:, None] * entering[dynamics.indices(timeline.type)]
+    )
 
 
 @torch.no_grad()
@@ -120,9 +122,9 @@ def start_memory(dynamics: Dynamics, timeline: Timeline, ages: bool = False) -> 
     states = [counts, *(torch.zeros_like(counts) for _ in dynamics.order_weight[1:])]
     if not (ages or isinstance(dynamics.kernel, PaperKernel)):
         return Memory(states, None)
-    gap = (timeline.release[:-1] - timeline.release[timeline.previous]).clip(min=0)
-    gap, tick = (dynamics.tensor(time / dynamics.unit) for time in (gap, timeline.events.span))
-    older = older_by(dynamics.kernel, counts[dynamics.index(timeline.previous)], gap, tick)
+    wait = (timeline.release[:-1] - timeline.release[timeline.previous]).clip(min=0)
+    gap, tick = (dynamics.tensor(time / dynamics.unit) for time in (wait, timeline.events.span))
+    older = older_by(dynamics.kernel, counts[dynamics.indices(timeline.previous)], gap, tick)
     return Memory(states, _scan_all(dynamics, timeline, older))
 
 
@@ -153,7 +155,7 @@ def view(
     rows = timeline.last.take(moments.seen, axis=1)
     never = dynamics.tensor(rows == len(timeline.type))
     age = dynamics.tensor((moments.time - timeline.release.take(rows)) / dynamics.unit).clamp(min=0)
-    last, span = dynamics.index(rows), dynamics.tensor(moments.span / dynamics.unit)
+    last, span = dynamics.indices(rows), dynamics.tensor(moments.span / dynamics.unit)
     ages = look_up(memory.ages, last) if isinstance(dynamics.kernel, PaperKernel) else None  # type: ignore[arg-type]
     fade = dynamics.kernel.fade(age, span, ages)
     counts = look_up(memory.states[0], last) * fade
@@ -174,7 +176,7 @@ def pass_messages(
     ``seen`` is the events' own view. Their new states go into ``memory``, and the function that is
     returned reads it with the gradient of those states kept.
     """
-    target, at = dynamics.index(timeline.type[rows]), dynamics.index(rows)
+    target, at = dynamics.indices(timeline.type[rows]), dynamics.indices(rows)
     mixture = dynamics.mixture.index_select(1, target)
     strength = (dynamics.strength * dynamics.others()).index_select(1, target)
     factors = dynamics.order_factors().index_select(2, target)
@@ -186,7 +188,7 @@ def pass_messages(
             return look_up(memory.states[order], last)
         return _Remembered.apply(fresh[order - 1], memory.states[order], at, last)
 
-    total, counts = 0, seen.counts
+    total, counts = strength.new_zeros(()), seen.counts
     for order in range(len(factors)):
         by_source = (mixture * counts).sum(-1).relu() * seen.weight
         total = total + by_source * factors[order]
@@ -195,7 +197,7 @@ def pass_messages(
             fresh.append(_scan(dynamics, timeline, rows, message[:, None] * entering, table))
             table[at] = fresh[-1].detach()
             counts = states(order + 1, seen.last) * seen.fade
-    return total, states  # type: ignore[return-value]
+    return total, states
 
 
 class _Remembered(torch.autograd.Function):

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from bayestpp.numerics.compiled import Floats
-from bayestpp.numerics.mocha.ranges import LOG2_E, Value
+from bayestpp.numerics.mocha.ranges import LOG2_E, Range, Value
 
 PEAK_RATIO, PEAK_STAGES = 1.25, 11  # Any sharper, and the sums would cancel to noise in float32.
 RECENT, ENCODING = 16, 16
@@ -85,7 +85,7 @@ Kernel = Exponentials | PaperKernel
 
 def sinusoids(time: Value) -> Value:
     """Eq. 8, from ``[type, moment]`` to ``[type, ENCODING, moment]``."""
-    like, half = getattr(time, "low", time), ENCODING // 2
+    like, half = time.low if isinstance(time, Range) else time, ENCODING // 2
     index = torch.arange(ENCODING, dtype=like.dtype, device=like.device)[:, None]
     return (
         time[:, None] * 1e4 ** (-(index % half + 1) / half) + (index >= half) * math.pi / 2

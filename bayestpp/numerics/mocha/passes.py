@@ -90,7 +90,7 @@ def at_events(
     dynamics: Dynamics, timeline: Timeline, memory: Memory, rows: Ints
 ) -> tuple[Tensor, States]:
     """`pass_messages` for some rising rows."""
-    target = dynamics.index(timeline.type[rows])
+    target = dynamics.indices(timeline.type[rows])
     seen = view(dynamics, timeline, memory, timeline.events.take(rows), target)
     return pass_messages(dynamics, timeline, memory, rows, seen)
 
@@ -113,13 +113,13 @@ def excitation(
 ) -> tuple[Tensor, Tensor]:
     """The excited rate at each of the events, in the data's unit, and its integral by sequence."""
     by_source, states = at_events(dynamics, timeline, memory, rows)
-    strength = dynamics.strength.index_select(1, dynamics.index(timeline.type[rows]))
+    strength = dynamics.strength.index_select(1, dynamics.indices(timeline.type[rows]))
     scaled = dynamics._replace(mixture=dynamics.mixture * dynamics.strength[..., None])
     integral = by_source.new_zeros(timeline.phase.shape[1], dtype=torch.float64)
     for _, moments, weight in sample_gaps(dynamics, timeline, gaps, sampling):
         rates = at_points(scaled, timeline, memory, moments, states)[0]
         total = (rates.sum(0) * weight).sum(0).double()
-        integral = integral.index_add(0, dynamics.index(moments.sequence), total)
+        integral = integral.index_add(0, dynamics.indices(moments.sequence), total)
     return (strength * by_source).sum(0).double() / dynamics.unit, integral
 
 
@@ -156,7 +156,7 @@ def linearise(
             rates *= weight
             mass += rates.sum(-1)
             by_target = (dynamics.strength[..., None] * rates).sum(0)
-            integral.index_add_(1, dynamics.index(moments.sequence), by_target.double())
+            integral.index_add_(1, dynamics.indices(moments.sequence), by_target.double())
             counts = [seen.counts]
             if memory.ages is not None:
                 age = seen.age + dynamics.tensor(moments.span / dynamics.unit) / 2

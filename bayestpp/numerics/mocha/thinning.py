@@ -102,7 +102,7 @@ class _Paths:
                 most = most + unit_rates(
                     dynamics._replace(mixture=dynamics.mixture.abs()), bends, 1.0
                 )
-            rates = _MARGIN * most * getattr(weight, "high", weight)
+            rates = _MARGIN * most * (weight.high if isinstance(weight, Range) else weight)
         rates = (rates.relu() * dynamics.strength[..., None]).sum(0)
         return rates.T.double().numpy() / dynamics.unit
 
