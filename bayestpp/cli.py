@@ -4,6 +4,7 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ _READING = (
     "encoding",
 )
 _MODEL = ("max_lag", "lags", "lag_family", "onset", "baseline", "knots", "graph", "forbid")
+_MOCHA = ("max_order", "acyclicity", "sparsity", "scorer", "dynamic")
 _ENGINE = ("method", "seed", "chains", "warmup", "draws", "threads", "steps", "beta", "device")
 
 
@@ -73,10 +75,13 @@ def _parser() -> argparse.ArgumentParser:
     table.add_argument("--encoding", help="the file's text encoding")
 
     model = fit.add_argument_group("the model (defaults first)")
+    model.add_argument("--model", choices=("hawkes", "mocha"), default="hawkes")
     model.add_argument(
         "--max-lag", type=float, help="longest lag, in the unit (default: from the data)"
     )
-    model.add_argument("--lags", choices=("shared", "sequence", "none"))
+    model.add_argument(
+        "--lags", choices=("shared", "sequence", "none"), help="for mocha: none, or shared"
+    )
     model.add_argument("--lag-family", choices=("normal", "lognormal", "exponential"))
     model.add_argument("--onset", choices=("smooth", "sharp"))
     model.add_argument("--baseline", choices=("flexible", "constant"))
@@ -87,6 +92,19 @@ def _parser() -> argparse.ArgumentParser:
     )
     model.add_argument("--forbid", help="a pair to rule out; may be repeated", **pair)
 
+    mocha = fit.add_argument_group("with --model mocha")
+    mocha.add_argument("--max-order", type=int, help="the most edges in a path (default: 2)")
+    mocha.add_argument(
+        "--static",
+        dest="dynamic",
+        action="store_const",
+        const=False,
+        help="weights that never change",
+    )
+    mocha.add_argument("--scorer", choices=("pairwise", "gat"))
+    mocha.add_argument("--acyclicity", type=float, help="0 allows feedback")
+    mocha.add_argument("--sparsity", type=float)
+
     for command in (fit, demo):
         engine = command.add_argument_group("the engine")
         engine.add_argument("--method", choices=("mcmc", "svi", "amortized", "map", "nuts"))
@@ -94,7 +112,7 @@ def _parser() -> argparse.ArgumentParser:
         for name in ("chains", "warmup", "draws", "threads", "steps"):
             engine.add_argument(f"--{name}", type=int)
         engine.add_argument("--beta", type=float, help="weight of the KL term in svi and amortized")
-        engine.add_argument("--device", help="where the encoder runs, such as cuda")
+        engine.add_argument("--device", help="where the networks train, such as cuda")
         engine.add_argument("--quiet", action="store_true", help="no progress bar")
     return parser
 
@@ -105,15 +123,29 @@ def _given(arguments: argparse.Namespace, names: Sequence[str]) -> dict[str, Any
     }
 
 
+def _model(arguments: argparse.Namespace) -> "bt.DelayedHawkes | bt.Mocha":
+    kind = bt.Mocha if arguments.model == "mocha" else bt.DelayedHawkes
+    settings = _given(arguments, (*_MODEL, *_MOCHA))
+    for name in settings.keys() - {item.name for item in fields(kind)}:
+        option = "static" if name == "dynamic" else name.replace("_", "-")
+        raise ValueError(f"--{option} does not apply to --model {arguments.model}.")
+    if kind is bt.Mocha and "lags" in settings:
+        if settings["lags"] == "sequence":
+            raise ValueError("--lags sequence does not apply to --model mocha.")
+        settings["lags"] = settings["lags"] == "shared"
+    return kind(**settings)
+
+
 def _run(arguments: argparse.Namespace) -> None:
     from bayestpp.results.export import FILES, write_results
 
+    model: bt.DelayedHawkes | bt.Mocha
     if arguments.command == "demo":
         model, events = bt.DelayedHawkes(max_lag=480), bt.load_flights()
     else:
         if arguments.file.resolve() in [(arguments.out / name).resolve() for name in FILES]:
             raise ValueError(f"The results would overwrite {arguments.file}. Choose another --out.")
-        model = bt.DelayedHawkes(**_given(arguments, _MODEL))
+        model = _model(arguments)
         events = bt.read_events(arguments.file, **_given(arguments, _READING))
     arguments.out.mkdir(parents=True, exist_ok=True)
     print(events, end="\n\n", flush=True)

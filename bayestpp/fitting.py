@@ -21,8 +21,9 @@ from bayestpp.inference.point import run_map
 from bayestpp.inference.variational.svi import run_amortized, run_svi
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.mocha.mocha import Mocha
+from bayestpp.results.fit import Fit
 from bayestpp.results.hawkes_fit import HawkesFit
-from bayestpp.results.lag_range import lags_out_of_range
+from bayestpp.results.lag_range import delays_out_of_range, lags_out_of_range
 from bayestpp.results.mocha_fit import MochaFit
 
 ENGINES: dict[str, Callable[..., Draws]] = {
@@ -95,11 +96,16 @@ def fit(
             ConvergenceWarning,
             stacklevel=3,
         )
+    result: Fit
     if isinstance(resolved, Mocha):
-        return MochaFit(draws.model or resolved, events, method, draws)
-    for message in lags_out_of_range(resolved, events, draws):
+        result = MochaFit(draws.model or resolved, events, method, draws)
+        messages = delays_out_of_range(resolved, events, draws)
+    else:
+        result = HawkesFit(resolved, events, method, draws)
+        messages = lags_out_of_range(resolved, events, draws)
+    for message in messages:
         warnings.warn(message, LagRangeWarning, stacklevel=3)
-    return HawkesFit(resolved, events, method, draws)
+    return result
 
 
 def _check_options(

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 import bayestpp as bt
-from bayestpp.numerics.gap_points import gap_points, rough_hazard
+from bayestpp.numerics.gap_points import first_hazard, gap_points
 
 SETS = {
     "taxi": "taxi",
@@ -75,7 +75,12 @@ def score(model, data, points, seed=0):
 
     def random_times(gaps):
         lengths = np.maximum(gaps.double().numpy().ravel(), 1e-30)
-        times, weight = gap_points(rng, lengths, rough_hazard(lengths[lengths > 1e-30]), points)
+        times, weight = gap_points(
+            rng,
+            lengths,
+            first_hazard(lengths, np.quantile(lengths[lengths > 1e-30], 0.02) / 2),
+            points,
+        )
         weights.append(torch.from_numpy(points * weight / lengths[:, None]).float())
         return torch.from_numpy(times).float().reshape(*gaps.shape, points)
 
@@ -105,7 +110,7 @@ class Trained(NamedTuple):
     stopped: bool
     """Whether the dev score had stopped improving within the budget."""
 
-    def nll(self, events, points=32):
+    def nll(self, events, points=64):
         return score(self.model, batches(events, self.unit), points) + np.log(self.unit)
 
 
@@ -140,7 +145,7 @@ def train(name, events, dev, budget, seed=0):
             (loss / count).backward()
             optimiser.step()
         seconds, epochs, stale = seconds + time.process_time() - start, epochs + 1, stale + 1
-        nll = score(model, held_out, 8) + np.log(unit)
+        nll = score(model, held_out, 12) + np.log(unit)
         if nll < best[0]:
             best, stale = (nll, seconds, copy.deepcopy(model.state_dict())), 0
     model.load_state_dict(best[2])

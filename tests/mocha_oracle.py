@@ -53,6 +53,7 @@ def with_random_networks(model, events, seed=0, size=0.25, dtype=torch.float64):
         for name, shape in weight_shapes(model, model.network.scales).items()
     }
     weights["price"] *= 0
+    weights["closed"] *= 0
     unit, pair = model.network.scales.unit, (types, types)
     values = {
         "baseline": rng.uniform(0.1, 0.3, types) / unit,

@@ -46,7 +46,13 @@ def test_fit_writes_its_three_files_and_keeps_labels_as_text(table, tmp_path, ca
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [("--time when", "stay"), ("--max-lag -1", "max_lag"), ("--edge a b", "unknown")],
+    [
+        ("--time when", "stay"),
+        ("--max-lag -1", "max_lag"),
+        ("--edge a b", "unknown"),
+        ("--static", "--static does not apply"),
+        ("--model mocha --onset sharp", "--onset does not apply"),
+    ],
 )
 def test_bad_input_gives_one_clear_line(table, tmp_path, capsys, options, message):
     assert main(["fit", str(table), "--out", str(tmp_path), *options.split()]) == 2
@@ -92,3 +98,11 @@ def test_sequence_lags_get_a_table_of_their_own(table, tmp_path):
     lags = pd.read_csv(tmp_path / "lags.csv").query("target == '$x^$'")
     assert lags["sequence"].tolist() == list(range(40))
     assert lags["lag"].mean() == pytest.approx(1.5, abs=0.1)
+
+
+def test_fit_reaches_mocha(table, tmp_path, capsys):
+    options = "--sequence stay --start 0 --end 40 --model mocha --lags shared --steps 60 --draws 20"
+    assert main(["fit", str(table), "--out", str(tmp_path / "out"), *options.split()]) == 0
+    assert "Fit of Mocha" in capsys.readouterr().out
+    edge = pd.read_csv(tmp_path / "out" / "edges.csv").iloc[0]
+    assert (edge["target"], edge["delay"]) == ("$x^$", pytest.approx(2, rel=0.25))

@@ -7,8 +7,8 @@ import numpy as np
 
 from bayestpp.numerics.compiled import Floats, Ints
 
-_SHARES = np.r_[0.002, 0.01, 0.03, np.linspace(0.1, 0.9, 9), 0.97, 0.99]
-_EVEN, _EARLY = 0.3, 0.1
+_RATIO, _MOST_KNOTS = 1.6, 60
+_CAUTION = 0.3  # The share of the points that ignore where the rate was found to be high.
 
 
 class Hazard(NamedTuple):
@@ -27,13 +27,29 @@ class Hazard(NamedTuple):
         return self.integrals()[step] + self.rate[step] * (time - self.knots[step])
 
 
-def rough_hazard(gaps: Floats) -> Hazard:
-    """The hazard of positive gaps, raised so that no quick or slow kernel is missed."""
-    knots = np.unique(np.r_[0.0, np.quantile(gaps, _SHARES)])
-    knots = knots[np.r_[True, knots[1:] > 1.01 * knots[:-1]]]
-    exposure = np.diff([np.minimum(gaps, knot).sum() for knot in knots])
-    rate = np.diff(np.searchsorted(np.sort(gaps), knots * (1 + 1e-6), side="right")) / exposure
-    return Hazard(knots, np.append(rate + _EARLY / knots[1:], 0.0) + _EVEN / gaps.mean())
+def first_hazard(lengths: Floats, shortest: float) -> Hazard:
+    """A hazard that neglects no time scale: half even in time, and half in log time."""
+    longest = max(lengths.max(initial=0.0), 2 * shortest)
+    count = min(math.ceil(math.log(longest / shortest) / math.log(_RATIO)), _MOST_KNOTS)
+    knots = np.r_[0.0, np.geomspace(shortest, longest, count + 1)[:-1]]
+    early = Hazard(knots, 1 / knots.clip(min=shortest))
+    lengths = np.append(lengths, shortest)
+    return Hazard(knots, early.rate / early.up_to(lengths).mean() + 1 / lengths.mean())
+
+
+def refined_hazard(first: Hazard, power: Floats) -> Hazard:
+    """Mostly the root mean square of the rate, which leaves the least variance.
+
+    ``power`` has the integrals of the squared rate and of 1, in each step of ``first``.
+    """
+    squared, time = power
+    rate = np.sqrt(squared / time.clip(min=1e-200))
+    if not (0 < rate @ time < np.inf and np.count_nonzero(time) > 1):
+        return first
+    return Hazard(
+        first.knots,
+        _CAUTION * first.rate + (1 - _CAUTION) * rate * (first.rate @ time) / (rate @ time),
+    )
 
 
 def gap_points(
@@ -41,17 +57,13 @@ def gap_points(
 ) -> tuple[Floats, Floats]:
     """``[gap, count]`` times since each gap's start, and weights that make a sum unbiased.
 
-    The points follow the hazard, so after a burst most of them come early. Each is uniform within
-    its own stratum, unless it is the only one.
+    The points are stratified, and follow the hazard: after a burst, most of them come early.
     """
     integrals, total = hazard.integrals(), hazard.up_to(length)[:, None]
-    within = rng.random((len(length), count))
-    reached = total * (within if count == 1 else np.linspace(0, 1, count + 1))
+    reached = total * (np.arange(count) + rng.random((len(length), count))) / count
     step = np.searchsorted(integrals, reached, side="right") - 1
     time = hazard.knots[step] + (reached - integrals[step]) / hazard.rate[step]
-    if count == 1:
-        return time, total / hazard.rate[step]
-    return time[:, :-1] + within * np.diff(time), np.diff(time)
+    return time, total / count / hazard.rate[step]
 
 
 def choose_gaps(

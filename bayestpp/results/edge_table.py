@@ -1,6 +1,8 @@
 """The edge table: each candidate pair's probability, its values given the edge, and caveats."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,6 @@ from bayestpp.data.labels import as_index
 from bayestpp.inference.draws import Arrays
 from bayestpp.inference.scores import model_streams
 from bayestpp.models.model import Model
-from bayestpp.numerics.clock import hidden_share
 from bayestpp.numerics.twins import find_twins
 
 SUMMARISED = ("branching", "lag", "delay", "decay", "lag_sd", "onset_width")
@@ -45,7 +46,15 @@ def summarise_edges(
     return pd.DataFrame(table)
 
 
-def caveats(model: Model, events: Events, table: pd.DataFrame) -> list[str]:
+def hidden_note(share: float) -> list[str]:
+    """A note, if much of an edge's effect comes too soon for the clock to show."""
+    note = f"{share:.0%} of the effects fall within the cause's tick, so branching is extrapolated"
+    return [note] if share > 0.1 else []
+
+
+def caveats(
+    model: Model, events: Events, table: pd.DataFrame, of_edge: Callable[[Any, int, int], list[str]]
+) -> list[str]:
     """For each row of `summarise_edges`, what a reader must know before trusting it."""
     streams, types = model_streams(model, events), events.types
     by_source = defaultdict(list)
@@ -67,14 +76,8 @@ def caveats(model: Model, events: Events, table: pd.DataFrame) -> list[str]:
         np.argwhere(model.candidates(types)), table.itertuples(), strict=True
     ):
         own = list(by_source[source])
-        ticks = events.resolution[[source, target]]
-        if row.probability > 0.5 and ticks.any() and "decay" in table:
-            hidden = hidden_share(row.decay, row.lag, getattr(row, "onset_width", 0.0), *ticks)
-            if hidden > 0.1:
-                own.append(
-                    f"{hidden:.0%} of the effects fall within the cause's tick, so branching is "
-                    "extrapolated"
-                )
+        if row.probability > 0.5:
+            own += of_edge(row, source, target)
         notes.append("; ".join(own))
     return notes
 

@@ -23,9 +23,12 @@ def write_results(fit: Fit, folder: Path) -> list[str]:
         figsize=(14, max(6.0, 1.5 + 0.3 * min((table["probability"] > 0.5).sum(), 40))),
         layout="constrained",
     )
-    graph, lags = figure.subplots(1, 2, width_ratios=(1.2, 1))
+    if "delay" in table:
+        graph, lags = figure.subplots(1, 2, width_ratios=(1.2, 1))
+        fit.plot_lags(ax=lags)
+    else:
+        graph = figure.subplots()
     fit.plot_graph(ax=graph)
-    fit.plot_lags(ax=lags)
     with tempfile.TemporaryDirectory(dir=folder) as name:
         table_path, posterior_path, figure_path, lags_path = (Path(name, file) for file in FILES)
         as_spreadsheet_text(table).to_csv(table_path, index=False)

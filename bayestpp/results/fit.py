@@ -19,7 +19,7 @@ from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.simulate import spectral_radius
 from bayestpp.results import edge_table, graphs, inference_data
 from bayestpp.results.inference_data import coordinate
-from bayestpp.results.moments import time_grid
+from bayestpp.results.moments import Grid, time_grid
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -83,7 +83,7 @@ class Fit:
         table = edge_table.summarise_edges(
             self._draws.posterior, self.events.types, candidates, interval
         )
-        table["note"] = edge_table.caveats(self.model, self.events, table)
+        table["note"] = edge_table.caveats(self.model, self.events, table, self._edge_notes)
         return table.iloc[
             np.lexsort((-table["branching"], -table["probability"].round(2)))
         ].reset_index(drop=True)
@@ -112,11 +112,8 @@ class Fit:
             ``probability`` and mean ``weight`` by ``[sequence, time, source, target]``, and the
             mean weight ``removed`` to break cycles. ``observed`` marks the times inside a window.
         """
-        events = self._like_fitted(events)
-        grid, types = (
-            time_grid(events, at, since_start, len(events.types) ** 2),
-            coordinate(events.types),
-        )
+        types = coordinate(self.events.types)
+        events, grid = self._grid(events, at, since_start, len(types) ** 2)
         found = self._graphs(events, grid.sequence, grid.time)
         probability, weight, removed = graphs.summarise_graphs(found, len(types))
         by_pair = partial(grid.labelled, source=types, target=types)
@@ -213,6 +210,8 @@ class Fit:
         """Draw the posteriors of the lag and the delay of the edges above a ``probability``."""
         from bayestpp.results import plots
 
+        if "delay" not in self._draws.posterior:
+            raise ValueError("This fit has no delays. Fit a Mocha with lags=True.")
         return plots.plot_lags(self._found(probability), self._groups["posterior"], self.events, ax)
 
     def to_netcdf(self, path: str | os.PathLike, log_likelihood: bool = True) -> None:
@@ -227,7 +226,7 @@ class Fit:
     def __repr__(self) -> str:
         chains, length = self._draws.posterior["edge"].shape[:2]
         events, found = self.events, self._found(0.5)
-        model = self.model
+        model, stationary = self.model, float(self.stationary_probability)
         baseline = (
             f"trend in {len(model.knots)} steps"
             if isinstance(model.knots, tuple)
@@ -246,7 +245,7 @@ class Fit:
                 if self.convergence
                 else []
             ),
-            f"Probability that the process is stationary: {self.stationary_probability:.2f}",
+            *[f"Probability that the process is stationary: {stationary:.2f}"] * (stationary >= 0),
             f"Edges with probability over 0.5: {len(found)}"
             + (", with medians and 90% intervals" if len(found) else ""),
         ]
@@ -290,6 +289,16 @@ class Fit:
         rows = rows[spaced(len(rows), _PATH_MOMENTS)]
         sequence = np.searchsorted(events.offsets[kind], rows, side="right") - 1
         return self._graphs(events, sequence, events.time[rows])
+
+    def _grid(
+        self, events: Events | None, at: Any, since_start: bool, each: int
+    ) -> tuple[Events, Grid]:
+        like = self._like_fitted(events)
+        return like, time_grid(like if events is None else events, like.unit, at, since_start, each)
+
+    def _edge_notes(self, row: Any, source: int, target: int) -> list[str]:
+        """What limits the row of an edge that was found."""
+        raise NotImplementedError
 
     def _like_fitted(self, events: Events | None) -> Events:
         if events is not None and not isinstance(events, Events):

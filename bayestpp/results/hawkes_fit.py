@@ -1,6 +1,7 @@
 """The result of fitting a `DelayedHawkes`."""
 
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -9,6 +10,7 @@ from bayestpp.data import Events
 from bayestpp.inference import scores
 from bayestpp.inference.draws import Arrays
 from bayestpp.models.delayed_hawkes import DelayedHawkes
+from bayestpp.numerics.clock import hidden_share
 from bayestpp.numerics.compiled import Floats
 from bayestpp.results import edge_table, lag_table
 from bayestpp.results.fit import Fit
@@ -69,6 +71,11 @@ class HawkesFit(Fit):
         self, events: Events, posterior: Arrays, most: int | None = None
     ) -> Floats:
         return scores.sequence_scores(self.model, events, posterior, most)
+
+    def _edge_notes(self, row: Any, source: int, target: int) -> list[str]:
+        ticks = self.events.resolution[[source, target]]
+        shape = row.decay, row.lag, getattr(row, "onset_width", 0.0)
+        return edge_table.hidden_note(hidden_share(*shape, *ticks)) if ticks.any() else []
 
     def _settings(self) -> str:
         model, unit = self.model, f" {self.events.unit}" if self.events.unit else ""

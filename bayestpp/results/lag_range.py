@@ -6,6 +6,7 @@ from bayestpp.data import Events
 from bayestpp.inference.draws import Draws, found_pairs
 from bayestpp.inference.scores import model_streams
 from bayestpp.models.delayed_hawkes import DelayedHawkes
+from bayestpp.models.mocha.mocha import Mocha
 from bayestpp.numerics import likelihood, scan
 
 _REACH = 10  # Times max_lag.
@@ -64,3 +65,16 @@ def _later_lags(model: DelayedHawkes, events: Events, draws: Draws) -> dict[tupl
     # A missed edge echoes in others, so only the clearest few are named.
     clearest = sorted(found, key=found.__getitem__, reverse=True)[:5]
     return {pair: found[pair][1] for pair in clearest}
+
+
+def delays_out_of_range(model: Mocha, events: Events, draws: Draws) -> list[str]:
+    """A message for each edge of a `Mocha` whose delay is near ``max_lag``."""
+    if not model.lags or model.max_lag is None:
+        return []
+    delay = np.median(draws.posterior["delay"], axis=(0, 1))
+    return [
+        f"The delay of {events.types[source]} -> {events.types[target]} is close to max_lag="
+        f"{model.max_lag:.4g}, and may lie beyond it. Fit again with a larger max_lag."
+        for source, target in found_pairs(draws.posterior)
+        if delay[source, target] > 0.8 * model.max_lag
+    ]

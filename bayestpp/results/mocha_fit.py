@@ -1,5 +1,6 @@
 """The result of fitting a `Mocha`."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,19 +12,29 @@ from bayestpp.inference.draws import Arrays
 from bayestpp.inference.mocha import scores
 from bayestpp.models.layout import timeline_of
 from bayestpp.models.mocha.mocha import Mocha
+from bayestpp.models.truncated import as_array
+from bayestpp.numerics.clock import hidden_share
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.mocha import passes
+from bayestpp.numerics.mocha.intensity import Dynamics
+from bayestpp.numerics.mocha.kernels import Exponentials
 from bayestpp.numerics.mocha.penalties import LEAST_WEIGHT
+from bayestpp.results.edge_table import hidden_note
 from bayestpp.results.fit import Fit
 from bayestpp.results.graphs import Graphs
 from bayestpp.results.inference_data import coordinate
-from bayestpp.results.moments import time_grid
 
 
 class MochaFit(Fit):
     """A `Fit` whose ``model`` holds the trained networks."""
 
     model: Mocha
+
+    @cached_property
+    def stationary_probability(self) -> float:
+        """NaN, unless the model is static and of order 1: other feedback is not linear."""
+        linear = self.model.max_order == 1 and not self.model.dynamic
+        return super().stationary_probability if linear else np.nan
 
     def intensity(
         self, events: Events | None = None, at: Any = None, *, since_start: bool = False
@@ -38,14 +49,11 @@ class MochaFit(Fit):
         xarray.DataArray
             ``[sequence, time, type, order]``.
         """
-        events, orders, posterior = (
-            self._like_fitted(events),
-            self.model.max_order + 1,
-            self._draws.posterior,
+        orders, posterior = self.model.max_order + 1, self._draws.posterior
+        events, grid = self._grid(events, at, since_start, len(self.events.types) * orders)
+        excited = passes.rates_by_order(
+            self._dynamics, timeline_of(events), grid.sequence, grid.time
         )
-        grid = time_grid(events, at, since_start, len(events.types) * orders)
-        dynamics = scores.mean_dynamics(self.model, posterior)
-        excited = passes.rates_by_order(dynamics, timeline_of(events), grid.sequence, grid.time)
         shape = (posterior["baseline"][..., None] * posterior.get("trend", 1.0)).mean(axis=(0, 1))
         step = np.searchsorted(self.model.trend_knots[1:], grid.time, side="right")
         rates = np.concatenate([shape[:, step].T[..., None], excited], axis=2)
@@ -75,22 +83,45 @@ class MochaFit(Fit):
     def _sequence_scores(
         self, events: Events, posterior: Arrays, most: int | None = None
     ) -> Floats:
-        dynamics = scores.mean_dynamics(self.model, self._draws.posterior)
-        return scores.sequence_scores(self.model, dynamics, events, posterior, most)
+        return scores.sequence_scores(self.model, self._dynamics, events, posterior, most)
 
     def _graphs(self, events: Events, sequence: Ints, time: Floats) -> Graphs:
         assert self.model.network is not None
-        static, dynamics = (
-            super()._graphs(events, sequence, time),
-            scores.mean_dynamics(self.model, self._draws.posterior),
-        )
+        static = super()._graphs(events, sequence, time)
         pair = static.source, static.target
         return static._replace(
-            factor=passes.weights_at(dynamics, timeline_of(events), sequence, time, pair),
+            factor=passes.weights_at(self._dynamics, timeline_of(events), sequence, time, pair),
             relative=self.model.network.scales.relative[pair],
             least=LEAST_WEIGHT,
             acyclic=self.model.acyclicity > 0,
         )
+
+    @cached_property
+    def _dynamics(self) -> Dynamics:
+        return scores.mean_dynamics(self.model, self._draws.posterior)
+
+    def _edge_notes(self, row: Any, source: int, target: int) -> list[str]:
+        network, dynamics, notes = self.model.network, self._dynamics, []
+        assert network is not None
+        assert network.weights is not None
+        ticks = self.events.resolution[[source, target]]
+        if ticks.any() and isinstance(dynamics.kernel, Exponentials):
+            rates = network.scales.rates
+            hidden = [hidden_share(rate / dynamics.unit, 0.0, 0.0, *ticks) for rate in rates]
+            notes += hidden_note(float(as_array(dynamics.mixture[source, target]) / rates @ hidden))
+        attended = (
+            "value" in network.weights and not network.weights["closed"][:, source, target].all()
+        )
+        if (
+            attended
+            and source != target
+            and self.model.graph is None
+            and row.branching_low < row.branching / 2
+        ):
+            notes.append(
+                "the source mainly changes other edges' weights, and a test opened this gate"
+            )
+        return notes
 
     def _settings(self) -> str:
         model = self.model

@@ -97,11 +97,9 @@ def plot_graph(edges: pd.DataFrame, events: Events, ax: Axes | None) -> Axes:
                 zorder=4,
             )
     unit = f" in {events.unit}" if events.unit else ""
+    labelled = f", labelled by mean delay{unit}" if "delay" in edges else ""
     ax.set_title(
-        f"Arrows: width by branching, labelled by mean delay{unit}"
-        if len(edges)
-        else "No edge was found",
-        fontsize=10,
+        f"Arrows: width by branching{labelled}" if len(edges) else "No edge was found", fontsize=10
     )
     ax.set(
         xlim=(-1.7, 1.7), ylim=(-1.45, 1.45) if len(order) <= 14 else (-1.7, 1.7), aspect="equal"

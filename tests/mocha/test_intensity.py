@@ -14,7 +14,7 @@ from scipy import integrate
 import bayestpp as bt
 from bayestpp.models.layout import timeline_of
 from bayestpp.models.mocha.specified import specified_process
-from bayestpp.numerics.gap_points import choose_gaps, gap_points, rough_hazard
+from bayestpp.numerics.gap_points import choose_gaps, first_hazard, gap_points
 from bayestpp.numerics.mocha import passes, timeline
 from bayestpp.numerics.mocha.frozen import freeze, frozen_rates
 from bayestpp.numerics.mocha.kernels import PaperKernel, delayed_mixture
@@ -167,7 +167,7 @@ def test_a_dynamic_rate_on_a_clock_is_integrated_tick_by_tick():
 def test_the_points_give_an_unbiased_integral_of_a_bursty_rate(share):
     rng = np.random.default_rng(0)
     length = rng.lognormal(0, 3, 40)
-    hazard, estimates = rough_hazard(rng.lognormal(0, 2, 500)), []
+    hazard, estimates = first_hazard(rng.lognormal(0, 2, 500), 0.05), []
     for _ in range(2000):
         gaps, factor = choose_gaps(rng, length, hazard, share) if share < 1 else (slice(None), 1)
         time, weight = gap_points(rng, length[gaps], hazard, int(np.ceil(share)))

@@ -105,6 +105,7 @@ def test_times_are_on_the_events_own_clock(fit):
         (dated, {"at": start + hours}),
         (dated, {"at": ["2024-03-01 05:00", "2024-03-02 06:00"]}),
         (dated, {"at": hours}),
+        (events.conform(TYPES, "min"), {"at": [300, 1800]}),
     ):
         np.testing.assert_allclose(fit.graph(other, **keywords)["weight"], expected, rtol=1e-3)
     for wrong in ("noon", [np.nan], []):
@@ -208,6 +209,46 @@ def test_edges_on_very_different_time_scales_are_both_found():
     }
     events = SIMULATOR.simulate(truth, types=TYPES, sequences=40, end=5000, seed=0)
     assert found(bt.Mocha().fit(events, seed=0, progress=False)) == {("a", "b"), ("b", "c")}
+
+
+def test_a_quick_effect_before_a_long_silence_has_the_right_branching_and_a_steady_score():
+    rng = np.random.default_rng(0)
+    cause = pd.DataFrame({"sequence": range(600), "time": rng.uniform(0, 100, 600), "type": 0})
+    effect = cause[:300].assign(time=cause["time"][:300] + rng.exponential(0.1, 300), type=1)
+    events = events_of(pd.concat([cause, effect]), 600, 2, 1000.0)
+    fit = bt.Mocha(baseline="constant", graph=[(0, 1)]).fit(events, **QUICK, draws=200)
+    assert fit.edges().loc[0, "branching"] == pytest.approx(0.5, abs=0.04)
+    draw = {
+        name: fit.idata.posterior[name].values[0, 0] for name in ("baseline", "branching", "edge")
+    }
+    assert np.std([fit.model.log_likelihood(draw, events, seed) for seed in range(4)]) < 0.002 * 900
+
+
+def test_the_priors_on_gates_are_obeyed_and_a_coarse_clock_is_noted():
+    truth = {
+        "baseline": [0.3, 0.05, 0.3, 0],
+        "branching": np.outer([0.6, 0, 0.6, 0], [0, 1, 0, 0]),
+        "decay": 1.0,
+    }
+    events = SIMULATOR.simulate(truth, sequences=60, end=40, seed=0, resolution=1)
+    chance = torch.full((4, 4), 0.5).index_put(
+        (torch.tensor(0), torch.tensor(1)), torch.tensor(0.0)
+    )
+    fit = bt.Mocha(priors={"edge": dist.Bernoulli(chance)}).fit(events, **QUICK)
+    table = fit.edges().set_index(["source", "target"])
+    assert table.loc[[(0, 1), (2, 1)], "probability"].tolist() == [0, 1]
+    assert "extrapolated" in table.loc[(2, 1), "note"]
+    np.testing.assert_allclose(table.loc[3, "probability"], 0.5, atol=0.12)
+    assert "stationary" not in repr(fit)
+
+
+def test_a_delay_at_the_end_of_the_range_is_reported():
+    truth = {"baseline": 0.05, "branching": [[0, 0.9], [0, 0]], "decay": 2.0, "lag": 2.0}
+    events = bt.DelayedHawkes().simulate(truth, sequences=60, end=60, seed=0)
+    with pytest.warns(bt.LagRangeWarning, match="0 -> 1 is close to max_lag=2"):
+        bt.Mocha(lags=True, max_lag=2, graph=[(0, 1)]).fit(
+            events, **QUICK | {"steps": 120}, draws=20
+        )
 
 
 def test_feedback_is_projected_away_unless_acyclicity_is_off():

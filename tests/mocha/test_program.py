@@ -16,7 +16,8 @@ import bayestpp as bt
 from bayestpp.models.layout import timeline_of
 from bayestpp.models.mocha import program
 from bayestpp.models.mocha.specified import specified_process
-from bayestpp.numerics.mocha import passes, thinning
+from bayestpp.numerics.mocha import passes
+from bayestpp.numerics.mocha.histories import Histories
 from bayestpp.numerics.mocha.penalties import cyclicity
 from bayestpp.numerics.mocha.timeline import rows_and_gaps
 
@@ -102,6 +103,9 @@ def test_a_users_own_svi_loop_trains_the_networks():
         svi = SVI(model, guide, pyro.optim.Adam({"lr": 0.03}), Trace_ELBO())
         losses = [svi.step(events) for _ in range(80)]
         assert pyro.param("mocha.shared_decay").abs().max() > 0.1
+        assert torch.equal(model.trained().network.weights["order"], pyro.param("mocha.order"))
+        with pytest.raises(ValueError, match="networks for other events"):
+            bt.Mocha(graph=[(0, 1)], baseline="constant")(events.select([0]))
         draws = Predictive(model, guide=guide, num_samples=3)(events)
     assert np.mean(losses[-10:]) < np.mean(losses[:5]) - 50
     assert draws["branching"].shape[0] == 3
@@ -122,6 +126,7 @@ def test_the_events_site_can_be_drawn_and_scored(dynamic):
     [
         ({"max_order": 3}, 0),
         ({}, 0.5),
+        ({}, [0.1, 1, 0]),
         ({"lags": True}, 0),
         ({"scorer": "gat", "kernel": "paper"}, 0),
     ],
@@ -134,7 +139,7 @@ def test_simulated_events_pass_time_rescaling(settings, tick):
     values |= {"trend": [[0.5, 2, 1]] * 3, "knots": [0, 7, 11]}
     events = model.simulate(values, sequences=40, end=20, seed=1, resolution=tick)
     dynamics = specified_process(model, values, events, None).dynamics
-    step = tick or 0.02
+    step = 0.02
     grid = (np.arange(round(20 / step)) + 0.5) * step
     sequence, time = np.repeat(np.arange(40), len(grid)), np.tile(grid, 40)
     rates = passes.rates_by_order(dynamics, timeline_of(events), sequence, time).sum(axis=2)
@@ -143,7 +148,9 @@ def test_simulated_events_pass_time_rescaling(settings, tick):
     frame, rng = events.to_frame(), np.random.default_rng(0)
     for kind, rows in frame.groupby("type"):
         clock = np.r_[0, rates[:, kind].cumsum() * step]
-        true_time = rows["sequence"] * 20 + rows["time"] + tick * rng.random(len(rows))
+        true_time = (
+            rows["sequence"] * 20 + rows["time"] + events.resolution[kind] * rng.random(len(rows))
+        )
         rescaled = np.sort(np.interp(true_time, np.arange(len(clock)) * step, clock))
         assert abs(len(rows) - clock[-1]) < 4 * np.sqrt(clock[-1])
         assert stats.kstest(np.diff(rescaled), "expon").pvalue > 1e-3
@@ -158,11 +165,9 @@ def test_the_bound_holds_over_a_whole_stretch(settings):
         np.arange(8),
         np.full(8, 4.0),
     )
-    state = thinning._Paths(
-        dynamics, timeline_of(events), thinning.Windows(paths, start, start + 9)
-    )
+    state = Histories(dynamics, timeline_of(events), paths, start)
     for length in (1e-5, 0.1, 3):
-        bound = state.rates(*state.excited(paths, start, start + length))
+        bound = state.rates(list(state.look(paths, start, start + length)))
         inside = [
             passes.rates_by_order(dynamics, timeline_of(events), paths, start + at).sum(axis=2)
             for at in np.linspace(0, length, 30)
@@ -204,3 +209,24 @@ def test_an_exploding_simulation_stops_early():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         bt.Mocha(**settings)
+
+
+def test_a_specified_model_runs_in_true_time_and_is_then_rounded():
+    truth = {"baseline": 0.2, "branching": [[0, 0.7], [0, 0]], "decay": 2.0}
+    exact, rounded = (
+        bt.Mocha().simulate(truth, sequences=20, end=20, seed=0, resolution=tick) for tick in (0, 1)
+    )
+    assert np.array_equal(np.floor(exact.time), rounded.time)
+
+
+def test_specified_delays_far_apart_are_both_kept():
+    truth = {
+        "baseline": [0.002, 0, 0],
+        "branching": [[0, 1, 1], [0] * 3, [0] * 3],
+        "delay_centre": [[1, 0.1, 20]] * 3,
+    }
+    events = random_events(0)
+    dynamics = specified_process(bt.Mocha(lags=True), truth, events, None).dynamics
+    np.testing.assert_allclose(
+        (dynamics.mixture @ dynamics.kernel.rates**-2)[0, 1:], [0.1, 20], rtol=0.02
+    )

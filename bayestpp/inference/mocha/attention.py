@@ -22,12 +22,11 @@ from bayestpp.numerics.mocha.passes import Sampling
 from bayestpp.numerics.mocha.timeline import Moments, Timeline, piece_sizes, rows_and_gaps
 
 _TESTED_EVENTS = 25_000
-_NEGLIGIBLE = 0.02
 # What a pair must gain: nats for each route, of which the first can overfit more; and nats for each
 # of the target's events, since with enough of them any flaw in the model makes every source useful.
-_CLEAR_EVIDENCE, _SHARE = (25.0, 10.0), 0.002
+_CLEAR_EVIDENCE, _SHARE = (25.0, 8.0), 0.001
 # The first route could also stand in for a higher order's term, so a grandparent must gain more.
-_GRANDPARENT_SHARE = (0.03, 0.004)
+_GRANDPARENT_SHARE = (0.03, 0.002)
 
 
 def settle_attention(trainer: Trainer, route: int) -> None:
@@ -35,16 +34,12 @@ def settle_attention(trainer: Trainer, route: int) -> None:
 
     A pair that keeps it has an edge from then on, since its source informs its target.
     """
-    chain, timeline, weights, name = (
-        trainer.chain,
-        trainer.timeline,
-        trainer.weights,
-        ATTENTION[route],
-    )
+    chain, timeline, weights = trainer.chain, trainer.timeline, trainer.weights
+    name = ATTENTION[route]
     if name not in weights.shapes:
         return
     others, cost = ~np.eye(len(trainer.allowed), dtype=bool), weights.costs(name)
-    used = trainer.attends[route] & others & (weights.magnitude(name) > _NEGLIGIBLE)
+    used = weights.in_use(route)
     # A weak edge can look strong only because its weights, and this attention, have overfitted.
     overfit = chain.given.price + weights.costs(ATTENTION).sum(axis=0) / (
         trainer.guide.probability.sum(axis=0) + 1e-9
@@ -58,7 +53,7 @@ def settle_attention(trainer: Trainer, route: int) -> None:
     background = chain.state.background[effect] * chain.baseline[timeline.type]
 
     def without(pairs: np.ndarray) -> Dynamics:
-        attends = trainer.attends.copy()
+        attends = np.stack([trainer.allowed] * len(ATTENTION))
         attends[route] &= ~pairs
         return trainer.dynamics(attends)
 
@@ -69,8 +64,7 @@ def settle_attention(trainer: Trainer, route: int) -> None:
     steps = sure & others
     share = np.where(steps @ steps, _GRANDPARENT_SHARE[route], _SHARE)
     kept = used & (sure | (evidence > _CLEAR_EVIDENCE[route] + share * trainer.events.counts))
-    weights.hold_at_zero(name, ~kept & others)
-    trainer.attends[route] = kept
+    weights.close(route, ~kept)
     chain.priors.edge[kept] = chain.state.edge[kept] = trainer.guide.probability[kept] = 1
 
 
@@ -112,7 +106,7 @@ def _losses(
                 own[:, kind[run], np.arange(len(kind[run]))].cpu().relu() / whole.unit
             )
     mass = np.zeros((len(trials), types, types))
-    for _, moments, weight in passes.sample_gaps(whole, timeline, gaps, sampling):
+    for moments, weight, *_ in passes.sample_gaps(whole, timeline, gaps, sampling):
         mass += torch.stack([(own * weight).sum(-1) for own in each_trial(moments)]).cpu().numpy()
     losses = np.zeros(pairs.shape)
     for target in np.flatnonzero(pairs.any(axis=0)):

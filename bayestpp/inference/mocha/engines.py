@@ -23,8 +23,8 @@ from bayestpp.models.truncated import as_array
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.mocha.frozen import freeze
 from bayestpp.numerics.mocha.kernels import delayed_mixture
+from bayestpp.numerics.mocha.passes import points_for
 
-_POINTS = 4
 _WARMUP, _FIRST_DRAWS, _MOST_DRAWS = 40, 250, 1000
 _LEVEL_DRAWS, _LEVEL_VALUES = 100, 10_000_000  # The most to keep, for each chain.
 
@@ -58,7 +58,7 @@ def _train(
         disable=not progress,
     ) as bar:
         train(trainer, bar.total, batch_size, None if valid is None else valid.like(events), bar)
-    trainer.linearise(_POINTS)
+    trainer.linearise(points_for(trainer.timeline, 100_000, 2))
     return trainer
 
 
@@ -188,7 +188,11 @@ def run_mcmc(
     """Sample the graph exactly, given the networks. Without ``draws``, until it has converged."""
     trainer = _train(model, events, seed, progress, steps, batch_size, valid, device)
     trainer.weights.move_to("cpu")
-    frozen = freeze(trainer.dynamics(), trainer.timeline, trainer.sampling(2 * _POINTS))
+    frozen = freeze(
+        trainer.dynamics(),
+        trainer.timeline,
+        trainer.sampling(points_for(trainer.timeline, 100_000, 8)),
+    )
     records = [
         _record(
             ExactChain(model, trainer.chain, frozen, trainer.effects, np.random.default_rng(own)),

@@ -37,7 +37,15 @@ class ExactChain(GraphChain):
             getattr(self.state, name)[:] = getattr(start.state, name)
         self.place_all()
         self.load(model, start.given)
+        doubtful = (
+            (self.priors.edge != 0)
+            & (self.priors.edge != 1)
+            & (self.strength < 3 * self.costs.hint)
+        )
+        flipped = doubtful & (rng.random(doubtful.shape) < 0.3)
+        self.state.edge[flipped] ^= True
         values, free = self.state.values[..., BRANCHING], free_variables(self.priors)[BRANCHING]
+        values[flipped & free] = self.costs.hint[flipped & free]
         moved = values * np.exp(
             (self.costs.hint / values.clip(min=1e-300)).clip(max=0.5)
             * rng.standard_normal(values.shape)

@@ -47,13 +47,13 @@ def _gains(trainer: Trainer) -> Floats:
     return (as_array(gains) - np.reshape(_TRIED_EFFECTS, (-1, 1, 1, 1))).max(axis=0)
 
 
-def rescan(trainer: Trainer) -> bool:
-    """Move promising absent edges' kernels to their best time scale. Return whether any moved."""
+def rescan(trainer: Trainer, pairs: np.ndarray) -> bool:
+    """Move the promising ``pairs``' kernels to their best time scale. Return whether any moved."""
     model, weights, guide = trainer.model(), trainer.weights, trainer.guide
     if model.kernel == "paper":
         return False
     gains = _gains(trainer)
-    moved = trainer.allowed & (guide.probability < 0.5) & (gains.max(axis=-1) > _PROMISING)
+    moved = trainer.allowed & pairs & (gains.max(axis=-1) > _PROMISING)
     if model.lags:
         best = trainer.scales.unit / trainer.scales.rates[gains.argmax(axis=-1)]
         guide.move("delay_centre", np.where(moved, best, as_array(guide.centre()["delay_centre"])))

@@ -13,13 +13,13 @@ from bayestpp.inference.mocha.training import Trainer
 from bayestpp.numerics.compiled import Ints
 from bayestpp.numerics.mocha.timeline import Timeline, piece_sizes
 
-BATCH_SIZE = 1024
+BATCH_SIZE = 1536
 _ROUNDS = 10
 _FIRST_SCALES, _FIRST_FLIPS = 1, 2  # The rounds from which prior scales and gates are learned.
 _SETTLING = (4, 6)  # The rounds before which each route of attention is pruned.
 _RESCANS = (2, 5)  # The rounds after which absent edges are looked at again.
 _PATIENCE, _HURRY, _LEAST_GAIN = 2, 4, 2e-4
-_EPOCHS, _LEAST_STEPS, _MOST_STEPS = 35, 300, 5000
+_EPOCHS, _LEAST_STEPS, _MOST_STEPS = 45, 300, 4000
 
 
 def default_steps(events: Events, batch_size: int) -> int:
@@ -48,6 +48,9 @@ def train(trainer: Trainer, steps: int, batch_size: int, valid: Events | None, b
     batches = minibatches(trainer.rng, trainer.timeline, batch_size)
     bounds = np.linspace(0, steps, _ROUNDS + 1).astype(int)
     trainer.refresh(flips=False, sweeps=18)
+    # A peaked kernel that starts far from its delay might never reach it.
+    if trainer.model().lags and rescan(trainer, trainer.allowed):
+        trainer.refresh(flips=False)
     best, best_score, record, stale, stride = None, -np.inf, -np.inf, 0, 1
     for turn in range(_ROUNDS):
         if turn in _SETTLING:
@@ -59,7 +62,7 @@ def train(trainer: Trainer, steps: int, batch_size: int, valid: Events | None, b
             trainer.step(*next(batches), pace, memory, turn >= _FIRST_SCALES)
             bar.update()
         draw = trainer.refresh(flips=turn + 1 >= _FIRST_FLIPS)
-        if turn in _RESCANS and rescan(trainer):
+        if turn in _RESCANS and rescan(trainer, trainer.guide.probability < 0.5):
             draw = trainer.refresh(flips=True)
         if valid is None:
             continue

@@ -9,7 +9,7 @@ from bayestpp.inference.scores import model_streams, without_levels
 from bayestpp.models.layout import minibatch, timeline_of
 from bayestpp.models.mocha.mocha import Mocha
 from bayestpp.models.mocha.network import DELAY_SITES, build_dynamics
-from bayestpp.models.mocha.specified import SCORING_POINTS
+from bayestpp.models.mocha.specified import scoring_points
 from bayestpp.models.priors import double
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics import likelihood
@@ -45,7 +45,9 @@ def held_out_score(model: Mocha, dynamics: Dynamics, draw: Arrays, events: Event
     """Nats an event at one point, always with the same points in the integral."""
     assert model.network is not None
     timeline, scales, rows = timeline_of(events), model.network.scales, effect_rows(events)
-    sampling = Sampling(np.random.default_rng(0), 4, scales.hazard)
+    sampling = Sampling(
+        np.random.default_rng(0), passes.points_for(timeline, 30_000, 3), scales.hazard
+    )
     memory = start_memory(dynamics, timeline)
     linear = passes.linearise(dynamics, timeline, memory, sampling, len(events.sequences))
     excited = (linear.rate * as_array(dynamics.strength)[:, timeline.type]).sum(axis=0)[rows]
@@ -74,7 +76,9 @@ def sequence_scores(
     """
     assert model.network is not None
     draws, parts = list(each_draw(posterior, most)), []
-    sampling = Sampling(np.random.default_rng(0), SCORING_POINTS, model.network.scales.hazard)
+    sampling = Sampling(
+        np.random.default_rng(0), scoring_points(events), model.network.scales.hazard
+    )
     group = np.diff(events.offsets).sum(axis=0).cumsum() * len(events.types) // _FROZEN
     for positions in np.split(np.arange(len(group)), np.flatnonzero(np.diff(group)) + 1):
         part = minibatch(events, positions)

@@ -29,6 +29,7 @@ from bayestpp.models.priors import double
 from bayestpp.models.shared_sites import Sites
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics.compiled import Floats, Ints
+from bayestpp.numerics.gap_points import refined_hazard
 from bayestpp.numerics.mocha import passes
 from bayestpp.numerics.mocha.intensity import Dynamics, start_memory, view
 from bayestpp.numerics.mocha.passes import Sampling
@@ -39,7 +40,7 @@ Snapshot = tuple[dict[str, Tensor], list[Tensor]]
 
 _POINTS = 0.35  # For each gap of a minibatch.
 _SWEEPS, _TIMES = 6, 32
-_RATE, _GUIDE_RATE = 0.025, 0.03
+_RATE, _GUIDE_RATE = 0.03, 0.03
 _PENALTY_EVERY, _MEASURE_EVERY, _RESCALE_EVERY = 4, 5, 10  # Steps.
 
 
@@ -72,11 +73,11 @@ class Trainer:
         assert model.network is not None
         self._model, self.events, self.rng = model, events, rng
         self.scales, self.timeline = model.network.scales, timeline_of(events)
+        self._first_hazard = self.scales.hazard
         self.weights = Weights(weight_shapes(model, self.scales), rng, device)
         if model.network.weights:  # A fit's model goes on from its networks.
             self.weights.load(model.network.weights)
         self.allowed = model.candidates(events.types)
-        self.attends = np.stack([self.allowed] * len(ATTENTION))
         self.guide = MochaGuide(model.priors_for(events), len(events.types), point)
         self.optimiser = torch.optim.Adam(
             self.guide.parameters() or [torch.zeros(())], _GUIDE_RATE, (0.9, 0.99)
@@ -87,7 +88,9 @@ class Trainer:
     def model(self, averaged: bool = True) -> Mocha:
         """The model with the present weights."""
         assert self._model.network is not None
-        network = self._model.network._replace(weights=self.weights.named(averaged))
+        network = self._model.network._replace(
+            scales=self.scales, weights=self.weights.named(averaged)
+        )
         return replace(self._model, network=network)
 
     def _start_chain(self) -> None:
@@ -95,6 +98,7 @@ class Trainer:
         causes = np.bincount(self.timeline.type, minlength=types)
         self.guide.move("branching", 0.5 * (events.counts + 1) / (causes[:, None] + 1) / types)
         self.guide.move("baseline", 0.5 * (events.counts + 1) / (events.exposure or 1.0))
+        self.guide.move("delay_centre", np.full((types, types), (self._model.max_lag or 1) / 8))
         self.guide.probability = self.allowed.astype(np.float64)
         self.memory = start_memory(self.dynamics(), self.timeline, ages=self._model.lags)
         nothing = np.empty(0, np.int64)
@@ -106,6 +110,8 @@ class Trainer:
             model_streams(self._model, events), sites.read_priors(trace), self.rng
         )
         self.allowed &= self.chain.priors.edge != 0
+        for route in range(len(ATTENTION)):
+            self.weights.close(route, ~self.allowed)
         self.chain.state.edge[:] = self.guide.probability[:] = self.allowed
         self._sites = _HeldSites(self._model.priors_for(events), events)
         self._sites.state = self.chain.state
@@ -118,7 +124,7 @@ class Trainer:
     def dynamics(self, attends: np.ndarray | None = None) -> Dynamics:
         """At the averaged weights and the guide's centre, with each edge scaled by its chance."""
         values = self.guide.centre() | {"edge": double(self.guide.probability)}
-        attends = self.attends if attends is None else attends
+        attends = self.allowed if attends is None else attends
         return build_dynamics(self._model, self.weights.named(True), values, attends)
 
     def step(
@@ -135,7 +141,7 @@ class Trainer:
             self.sampling(_POINTS),
             scale,
             penalties,
-            self.attends,
+            self.allowed,
         )
         guide = poutine.trace(self.guide).get_trace(self.rng, self._model.graph is not None)
         with poutine.trace() as tracer, poutine.replay(trace=guide):
@@ -144,15 +150,17 @@ class Trainer:
         by_sequence, log_rates = observed["fn"].terms()
         loss = guide.log_prob_sum() - tracer.trace.log_prob_sum() - scale * by_sequence.sum()
         self.losses.append(loss.item())
+        parameters, score = self.guide.parameters(), []
         if count % _MEASURE_EVERY == 0 and len(log_rates):
             signs = torch.from_numpy(self.rng.choice([-1.0, 1.0], len(log_rates)) * np.sqrt(scale))
-            weights.measure(_gradient((signs * log_rates).sum(), [weights.vector], True)[0])
+            score = list(_gradient((signs * log_rates).sum(), [weights.vector], True))
+        gradient, *slopes = _gradient(loss, [weights.vector, *parameters], False)
+        if not all(part.square().sum().isfinite() for part in (gradient, *slopes, *score)):
+            return
+        if score:
+            weights.measure(score[0])
         if learn_scales and count % _RESCALE_EVERY == 0:
             weights.rescale()
-        parameters = self.guide.parameters()
-        gradient, *slopes = _gradient(loss, [weights.vector, *parameters], False)
-        if not gradient.isfinite().all():
-            return
         weights.step(gradient, _RATE * pace, memory)
         for parameter, slope in zip(parameters, slopes, strict=True):
             parameter.grad = slope
@@ -172,6 +180,7 @@ class Trainer:
         seen = (plain > 1e-9) & (weighed > 0)
         ratio = np.divide(weighed, plain, out=np.ones_like(plain), where=seen)
         self.weights.fixed["offset"] -= dynamics.tensor(np.log(ratio))
+        self.scales = self.scales._replace(hazard=refined_hazard(self._first_hazard, linear.power))
         self.first_order = linear.first_order
         self.first_order[0] /= ratio[..., None]
         centre = guide.centre()
@@ -180,6 +189,7 @@ class Trainer:
         chain.state.values[..., BRANCHING][free] = as_array(guide.centre()["branching"])[free]
         chain.baseline[:] = as_array(centre["baseline"])
         price = self.weights.prices(guide.probability) + guide.delay_prices(self.rng)
+        price *= np.isfinite(self.scales.relative)  # The data say nothing of an absent source.
         self.weights.fixed["price"] = dynamics.tensor(price)
         rate = linear.rate[:, self.effects] / ratio[:, self.timeline.type[self.effects]]
         scored = np.flatnonzero(self.timeline.scored)
@@ -195,7 +205,7 @@ class Trainer:
     def refresh(self, flips: bool, sweeps: int = _SWEEPS) -> Arrays:
         """Run the chain given the averaged weights, and go on from where it leads."""
         self.weights.restart(self.weights.average.clone())
-        self.linearise(2 * _POINTS)
+        self.linearise(passes.points_for(self.timeline, 10_000, 2 * _POINTS))
         chain, draws = self.chain, []
         for _ in range(sweeps):
             chain.sweep(flips)

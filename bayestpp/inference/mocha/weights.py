@@ -18,7 +18,8 @@ from bayestpp.numerics.compiled import Floats
 
 _LOOSEST, _FIRST, _TIGHTEST = 0.05, 1.0, 1e5  # Precisions.
 _UNGROUPED = 0.3
-# Features overlap, so the diagonal of the information counts about two parameters for each one.
+_NEGLIGIBLE = 0.03
+# Features overlap, so the diagonal of the information overcounts the parameters.
 _INDEPENDENT = 0.6
 
 
@@ -34,7 +35,6 @@ class Weights:
         self.information = torch.zeros_like(self.average)
         """The diagonal of the Fisher information."""
         self.precision = torch.full_like(self.average, _FIRST)
-        self.free = torch.ones_like(self.average)
         for name, precision in self.split(self.precision).items():
             if shapes[name].grouped is None:
                 precision.fill_(_UNGROUPED)
@@ -61,7 +61,7 @@ class Weights:
         self._square.lerp_(gradient.square(), max(0.01, 1 / self._steps))
         size = rate / (self._square.sqrt() + 1e-3)
         self.vector.addcmul_(size, self._mean, value=-1).div_(1 + size * self.precision)
-        self.average.lerp_(self.vector.mul_(self.free), 1 / memory)
+        self.average.lerp_(self.vector, 1 / memory)
 
     def measure(self, score: Tensor) -> None:
         """Take in the gradient of a sum of log rates with random signs."""
@@ -70,7 +70,7 @@ class Weights:
 
     def _determined(self) -> dict[str, Tensor]:
         """For each group, about how many of its weights the data determine."""
-        shares = self.split(self.information / (self.information + self.precision) * self.free)
+        shares = self.split(self.information / (self.information + self.precision))
         return {
             name: _INDEPENDENT * self._grouped(name, share).sum(-1)
             for name, share in shares.items()
@@ -113,14 +113,16 @@ class Weights:
             + sum(cost / (1 + edges - probability) for cost, edges in pools)
         )
 
-    def magnitude(self, name: str) -> Floats:
-        """The largest of each group's weights."""
-        return as_array(self._grouped(name, self.split(self.average)[name]).abs().amax(-1))
+    def in_use(self, route: int) -> np.ndarray:
+        """The pairs of distinct types along which a route of attention carries anything."""
+        named, name = self.named(True), ATTENTION[route]
+        size = (named[name] + named[f"pooled_{name}"]).abs()
+        most = as_array(size.reshape(*size.shape[:2], -1).amax(-1) * (1 - named["closed"][route]))
+        return (most > _NEGLIGIBLE) & ~np.eye(len(most), dtype=bool)
 
-    def hold_at_zero(self, name: str, pairs: np.ndarray) -> None:
-        """Remove the marked pairs' weights of this name for good."""
-        self.split(self.free)[name][torch.from_numpy(pairs)] = 0
-        self.restart(self.average * self.free)
+    def close(self, route: int, pairs: np.ndarray) -> None:
+        """Close a route of attention along the marked pairs for good. Self-attention stays."""
+        self.fixed["closed"][route][torch.from_numpy(pairs & ~np.eye(len(pairs), dtype=bool))] = 1
 
     def move_to(self, device: str) -> None:
         """Move the averaged weights, once training is over."""

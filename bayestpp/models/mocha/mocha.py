@@ -126,6 +126,17 @@ class Mocha(Model):
         """Run the Pyro program, and return the value of its ``"events"`` site."""
         return program.run(self.resolve(events), events)
 
+    def trained(self) -> Self:
+        """A resolved model, with the weights that your own loop left in Pyro's parameter store."""
+        if self.network is None:
+            raise ValueError(
+                "Train the model that model.resolve(events) returns, and call this on it."
+            )
+        weights = {
+            name: value.detach().clone() for name, value in program.stored_weights(self).items()
+        }
+        return replace(self, network=self.network._replace(weights=weights))
+
     def fit(self, events: Events, method: str = "svi", **options: Any) -> "MochaFit":
         """Train the networks, and infer the graph.
 
@@ -176,8 +187,14 @@ class Mocha(Model):
             np.random.default_rng(seed),
         )
         self._check_types(empty.types)
+        # Trained networks describe the rate tick by tick. Other models run in true time.
+        clock = (
+            empty
+            if self.network and self.network.weights
+            else replace(empty, resolution=0 * empty.resolution)
+        )
         return filled(
-            empty, *specified_process(self, parameters, empty, rng).simulate(rng, max_events)
+            empty, *specified_process(self, parameters, clock, rng).simulate(rng, max_events)
         )
 
     def log_likelihood(self, parameters: Mapping[str, Any], events: Events, seed: int = 0) -> float:
@@ -199,7 +216,8 @@ class Mocha(Model):
         process = specified_process(self, parameters, events, np.random.default_rng(seed))
         whole, total = process.batch, 0.0
         with torch.no_grad():
-            for pieces in runs_of_pieces(whole.timeline, 4096):
+            size = min(2**23 // process.dynamics.mixture[0].numel(), 4096)
+            for pieces in runs_of_pieces(whole.timeline, size):
                 rows, gaps = rows_and_gaps(whole.timeline, pieces)
                 process.batch = whole._replace(rows=rows, gaps=gaps)
                 total += float(process.log_prob().sum())
@@ -218,7 +236,7 @@ class Mocha(Model):
             # Wide, since quick effects can be both rare and plain, and a source may act only
             # through what its target attends to.
             "branching": dist.LogNormal(priors["branching"].loc - math.log(3), double(1.8)),
-            "delay_centre": dist.LogNormal(double(math.log(max_lag / 8)), double(1.3)),
+            "delay_centre": dist.LogNormal(double(math.log(max_lag / 15)), double(2.0)),
             "delay_spread": dist.LogNormal(double(math.log(0.3)), double(0.8)),
             "peak": dist.Beta(double(1.0), double(1.0)),
         }

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 DELAY_SITES = ("delay_centre", "delay_spread", "peak")
 ATTENTION = ("value", "interruption")  # The weights through which a target attends to a source.
-FIXED = ("offset", "price", "decay_start")  # Set between steps, and never by a gradient.
+FIXED = ("offset", "price", "decay_start", "closed")  # Set between steps, and never by a gradient.
 
 
 class Network(NamedTuple):
@@ -53,6 +53,7 @@ def weight_shapes(model: "Mocha", scales: Scales) -> dict[str, Shape]:
     types, rates = scales.relative.shape[0], len(scales.rates)
     pair = (types, types)
     shapes = {"offset": Shape(pair), "price": Shape(pair), "decay_start": Shape((*pair, rates))}
+    shapes["closed"] = Shape((len(ATTENTION), *pair))
     shapes["order"] = Shape((model.max_order - 1, types))
 
     def by_pair(name: str, size: int) -> None:
@@ -85,7 +86,12 @@ def weight_shapes(model: "Mocha", scales: Scales) -> dict[str, Shape]:
             "context_bias": Shape((CHANNELS, types, 1), start=0.1),
             "value": Shape((*pair, CHANNELS), 2, start=0.05),
             "interruption": Shape(pair, 2),
-            "target_readout": Shape((types, CHANNELS), start=0.5),
+            "pooled_age": Shape((CHANNELS + 1, AGE_STEPS), start=0.2),
+            "pooled_count": Shape((CHANNELS + 1, rates), start=0.2),
+            "pooled_value": Shape((types, 1, CHANNELS), 1, start=0.2),
+            "pooled_interruption": Shape((types, 1), 1),
+            "pooled_readout": Shape((CHANNELS,), start=0.5),
+            "target_readout": Shape((types, CHANNELS), 1, start=0.1),
             "pair_readout": Shape((*pair, CHANNELS), 2),
         }
     return shapes
@@ -127,10 +133,10 @@ def build_dynamics(
     scorer = None
     if model.dynamic and model.scorer == "gat":
         allowed = local(model.candidates(model.network.types)).maximum(local(np.eye(types)))
-        scorer = scorers.graph_attention(weights, allowed)
+        scorer = scorers.graph_attention(weights, allowed * (1 - weights["closed"][0]))
     elif model.dynamic:
         mask = (edge if attends is None else local(attends)).maximum(local(np.eye(types)))
-        mask = mask.expand(len(ATTENTION), types, types)
+        mask = mask * (1 - weights["closed"])
         scorer = scorers.pairwise(weights, mask, scorers.Frame(*map(local, scales.frame)))
     step = (2 * weights["order"]).exp() * scales.pace * math.sqrt(types)
     order_weight = torch.cat([like.new_ones(1, types), step.cumprod(0)])

@@ -38,7 +38,7 @@ def run(
         sites or Sites(model.priors_for(events), events),
         model.candidates(events.types),
     )
-    scales, weights = model.network.scales, model.network.weights or _stored_weights(model)
+    scales, weights = model.network.scales, model.network.weights or stored_weights(model)
     values = {"edge": sites.edge(allowed, model.graph is not None)}
     baseline = sites.sample("baseline", 1)
     values |= {name: sites.sample(name, 2) for name in ["branching", *DELAY_SITES * model.lags]}
@@ -68,8 +68,19 @@ def run(
     return value
 
 
-def _stored_weights(model: "Mocha") -> dict[str, Tensor]:
+def stored_weights(model: "Mocha") -> dict[str, Tensor]:
+    """The weights in Pyro's parameter store, which are put there if need be."""
     assert model.network is not None
+    scales = model.network.scales
+    mark = torch.tensor(
+        [scales.unit, scales.rates.sum(), len(scales.relative)], dtype=torch.float64
+    )
+    if not torch.equal(pyro.get_param_store().setdefault("mocha.scales", mark.clone()), mark):
+        raise ValueError(
+            "Pyro's parameter store holds Mocha networks for other events. To use one model on "
+            "several sets of events, call model.resolve(events) once and use what it returns. To "
+            "start afresh, call pyro.clear_param_store()."
+        )
     first = first_weights(weight_shapes(model, model.network.scales), np.random.default_rng(0))
     return {
         name: value if name in FIXED else pyro.param(f"mocha.{name}", value)

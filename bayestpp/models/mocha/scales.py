@@ -8,12 +8,12 @@ import numpy as np
 from bayestpp.data import Events
 from bayestpp.models.layout import timeline_of
 from bayestpp.numerics.compiled import Floats
-from bayestpp.numerics.gap_points import Hazard, rough_hazard
+from bayestpp.numerics.gap_points import Hazard, first_hazard
 from bayestpp.numerics.mocha.kernels import PEAK_RATIO, PEAK_STAGES
 from bayestpp.numerics.mocha.scorers import Frame, counted_rates
 
 AGE_STEPS, TIME_STEPS = 15, 8
-_RATIO, _MOST_RATES, _MOST_PEAKED_RATES = 3.0, 10, 36
+_RATIO, _MOST_RATES, _MOST_PEAKED_RATES = 3.0, 10, 64
 
 
 class Scales(NamedTuple):
@@ -28,13 +28,16 @@ class Scales(NamedTuple):
     rates: Floats
     frame: Frame
     relative: Floats
-    """``[source, target]``: the branching at which a source would explain all of a rarer target."""
+    """``[source, target]``: the branching at which a source would explain all of a rarer target.
+
+    It is at most 1, but infinite for a source that never occurs, which no penalty then reaches.
+    """
 
 
 def peaked_rates(shortest: float, longest: float) -> Floats:
-    """Rates whose peaked densities have means between these times, up to a limited number."""
+    """Rates whose peaked densities have means between these times."""
     count = math.log(max(longest / shortest, 1)) / math.log(PEAK_RATIO) + PEAK_STAGES + 3
-    return 2.5 / longest * PEAK_RATIO ** np.arange(min(int(count), _MOST_PEAKED_RATES))
+    return 2.5 / longest * PEAK_RATIO ** np.arange(int(count))
 
 
 def _rising(knots: Floats, least: float) -> Floats:
@@ -56,7 +59,7 @@ def measure_scales(events: Events, max_lag: float, peaked: bool, counted: bool) 
     steps = min(math.ceil(math.log(longest / shortest) / math.log(_RATIO)) + 1, _MOST_RATES)
     rates = 1 / np.geomspace(longest, shortest, steps)
     if peaked:
-        rates = peaked_rates(max(4 * shortest, longest / 100), longest)
+        rates = peaked_rates(3 * shortest, longest)[:_MOST_PEAKED_RATES]
     sample = np.arange(0, count, 1 + count // 2**16)
     moments, shares = timeline.events.take(sample), (np.arange(256) + 0.5) / 256
     age_knots = []
@@ -75,7 +78,7 @@ def measure_scales(events: Events, max_lag: float, peaked: bool, counted: bool) 
     usual_counts = np.log1p(sizes[:, None] / sizes.sum() / (rates + 1 / (1 + times.mean())))
     return Scales(
         unit=unit,
-        hazard=rough_hazard(gaps * unit),
+        hazard=first_hazard(timeline.gaps.moments.span, shortest * unit / 2),
         pace=float(1 / np.mean(1 / gaps.clip(min=np.quantile(gaps, 0.1)))),
         rates=rates,
         frame=Frame(
@@ -83,5 +86,5 @@ def measure_scales(events: Events, max_lag: float, peaked: bool, counted: bool) 
             time_knots,
             usual_counts[:, counted_rates(len(rates))][:, : len(rates) * counted],
         ),
-        relative=np.minimum(sizes / sizes[:, None], 1.0),
+        relative=np.where(sizes[:, None] > 1, np.minimum(sizes / sizes[:, None], 1.0), np.inf),
     )

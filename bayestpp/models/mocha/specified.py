@@ -8,19 +8,23 @@ import torch
 from torch import Tensor
 
 from bayestpp.data import Events
+from bayestpp.models.layout import timeline_of
 from bayestpp.models.mocha.network import DELAY_SITES, build_dynamics
 from bayestpp.models.mocha.process import MochaProcess, whole_batch
 from bayestpp.models.mocha.scales import peaked_rates
 from bayestpp.models.parameters import as_tensor, check_parameters
-from bayestpp.numerics.gap_points import rough_hazard
+from bayestpp.numerics.gap_points import first_hazard
 from bayestpp.numerics.mocha.intensity import Dynamics
 from bayestpp.numerics.mocha.kernels import Exponentials, delayed_mixture
-from bayestpp.numerics.mocha.passes import Sampling
+from bayestpp.numerics.mocha.passes import Sampling, points_for
 
 if TYPE_CHECKING:
     from bayestpp.models.mocha.mocha import Mocha
 
-SCORING_POINTS = 16
+
+def scoring_points(events: Events) -> float:
+    """How many points in each gap give a score to within about 0.001 nats an event."""
+    return points_for(timeline_of(events), 250_000, 16)
 
 
 def specified_process(
@@ -52,8 +56,8 @@ def specified_process(
         dynamics = build_dynamics(model, weights, values)
         hazard = network.scales.hazard
     else:
-        dynamics, hazard = _static_dynamics(values), rough_hazard(np.ones(1))
-    batch = whole_batch(events, dynamics, Sampling(rng, SCORING_POINTS, hazard))
+        dynamics, hazard = _static_dynamics(values), first_hazard(np.ones(1), 1.0)
+    batch = whole_batch(events, dynamics, Sampling(rng, scoring_points(events), hazard))
     background, candidates = values["baseline"] * values["level"], model.candidates(events.types)
     return MochaProcess(events, knots, candidates, dynamics, background, values["trend"], batch)
 

@@ -38,7 +38,7 @@ def freeze(dynamics: Dynamics, timeline: Timeline, sampling: Sampling) -> Frozen
         seen = view(dynamics, timeline, memory, timeline.events.take(rows), target)
         reach[:, rows] = dynamics.mixture[:, target] * seen.fade * seen.weight[..., None]
     exposure = reach.new_zeros(count + 1, types, elements)
-    for points, moments, weight in sample_gaps(
+    for moments, weight, points, _ in sample_gaps(
         dynamics, timeline, np.arange(len(timeline.gaps.tick)), sampling
     ):
         seen = view(dynamics, timeline, memory, moments)

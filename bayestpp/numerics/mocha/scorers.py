@@ -86,11 +86,15 @@ def pairwise(w: Mapping[str, Tensor], attends: Tensor, frame: Frame) -> Scorer:
     by_age = own_age + (_curves(w["target_age"], 1.0) + _curves(w["shared_age"], 0.5))
     parts = [by_age, by_pair(w, "count"), _curves(w["pair_time"]) + offset]
     to_score = torch.cat(parts, -1)
-    to_hidden = torch.cat([_curves(w["embed_age"]), w["embed_count"]], -1)
+    to_hidden = torch.cat(
+        [_curves(w["embed_age"] + w["pooled_age"]), w["embed_count"] + w["pooled_count"]], -1
+    )
     to_context = _curves(w["context_time"]).flatten(0, 1)
-    values = (w["value"] * attends[0, ..., None]).permute(2, 1, 0).contiguous()
-    readout = (w["pair_readout"] + w["target_readout"]).transpose(0, 1)
-    interruption = (3 * w["interruption"] * attends[1]).T
+    values = (
+        ((w["value"] + w["pooled_value"]) * attends[0, ..., None]).permute(2, 1, 0).contiguous()
+    )
+    readout = (w["pair_readout"] + w["target_readout"] + w["pooled_readout"]).transpose(0, 1)
+    interruption = (3 * (w["interruption"] + w["pooled_interruption"]) * attends[1]).T
     age_ramps, time_ramps = _ramps(frame.age_knots), _ramps(frame.time_knots)
     youngest = frame.age_knots[:, :1].exp()
 

@@ -70,10 +70,12 @@ def floor_to(time: Floats, tick: Floats | float, phase: Floats | float) -> Float
     return np.where(tick > 0, phase + count * tick, time)
 
 
-def shared_tick(timeline: Timeline) -> float:
-    """The tick, if all types are on one clock; otherwise 0."""
-    shared = np.ptp(timeline.tick) == 0 and not np.ptp(timeline.phase, axis=0).any()
-    return float(timeline.tick[0] * shared)
+def clocks_of(tick: Floats, phase: Floats) -> list[list[int]]:
+    """The types, grouped by having the same tick boundaries."""
+    clocks: dict[bytes, list[int]] = {}
+    for index in range(len(tick)):
+        clocks.setdefault(np.append(phase[index], tick[index]).tobytes(), []).append(index)
+    return list(clocks.values())
 
 
 def moments_at(keys: NDArray[np.complex128], sequence: Ints, time: Floats, span: Floats) -> Moments:
@@ -139,11 +141,8 @@ def _find_gaps(
     low, high, offsets = intervals
     kind, owner = cells_of(offsets)
     sequence = keys.real.astype(np.int64)
-    clocks: dict[bytes, list[int]] = {}
-    for index in range(len(tick)):
-        clocks.setdefault(np.append(phase[index], tick[index]).tobytes(), []).append(index)
     parts = []
-    for members in clocks.values():
+    for members in clocks_of(tick, phase):
         step, shift, own = tick[members[0]], phase[members[0]], np.isin(kind, members)
         changes = release
         if step > 0:
