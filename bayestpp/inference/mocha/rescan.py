@@ -12,16 +12,18 @@ from bayestpp.inference.mocha.training import Trainer
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.mocha.intensity import view
+from bayestpp.numerics.mocha.kernels import peaked_densities
 from bayestpp.numerics.mocha.passes import block_size
 from bayestpp.numerics.mocha.scorers import by_pair
 
 _TRIED_EFFECTS = (3.0, 12.0, 48.0, 192.0)
+_LEAST_MASS = 0.1  # Causes whose effects the clock could show.
 _PROMISING = 5.0  # Nats.
 
 
 @torch.no_grad()
-def _gains(trainer: Trainer) -> Floats:
-    """The ``[source, target, rate]`` gain in nats from adding an edge with a single exponential."""
+def _gains(trainer: Trainer, densities: Floats) -> Floats:
+    """The ``[source, target, density]`` gain in nats from an edge with each of some kernels."""
     dynamics, timeline, chain, rows = (
         trainer.dynamics(),
         trainer.timeline,
@@ -31,7 +33,7 @@ def _gains(trainer: Trainer) -> Floats:
     kind = timeline.type[rows]
     rate = chain.baseline[kind] * chain.state.background
     rate += np.einsum("ue,ue->e", chain.strength[:, kind], chain.given.rate)
-    per_effect = 1 / dynamics.tensor(trainer.first_order[0, 0]).clamp(min=1e-20)
+    per_effect = 1 / dynamics.tensor(trainer.first_order[0, 0] @ densities.T).clamp(min=_LEAST_MASS)
     gains = per_effect.new_zeros(len(_TRIED_EFFECTS), *per_effect.shape)
     for start in range(0, len(rows), size := block_size(len(per_effect))):
         run = slice(start, start + size)
@@ -41,7 +43,11 @@ def _gains(trainer: Trainer) -> Floats:
         )
         seen = view(dynamics, timeline, trainer.memory, timeline.events.take(rows[run]), target)
         scale = seen.weight / dynamics.tensor(rate[run] * dynamics.unit)
-        share = seen.counts * scale[..., None] * per_effect[:, target]
+        share = (
+            (seen.counts @ dynamics.tensor(densities).T).relu()
+            * scale[..., None]
+            * per_effect[:, target]
+        )
         for gain, effects in zip(gains, _TRIED_EFFECTS, strict=True):
             gain.index_add_(1, target, (effects * share).log1p() * ties[:, None])
     return (as_array(gains) - np.reshape(_TRIED_EFFECTS, (-1, 1, 1, 1))).max(axis=0)
@@ -52,10 +58,12 @@ def rescan(trainer: Trainer, pairs: np.ndarray) -> bool:
     model, weights, guide = trainer.model(), trainer.weights, trainer.guide
     if model.kernel == "paper":
         return False
-    gains = _gains(trainer)
+    rates = trainer.scales.rates
+    densities, means = peaked_densities(rates) if model.lags else (np.diag(rates), 1 / rates)
+    gains = _gains(trainer, densities)
     moved = trainer.allowed & pairs & (gains.max(axis=-1) > _PROMISING)
     if model.lags:
-        best = trainer.scales.unit / trainer.scales.rates[gains.argmax(axis=-1)]
+        best = trainer.scales.unit * means[gains.argmax(axis=-1)]
         guide.move("delay_centre", np.where(moved, best, as_array(guide.centre()["delay_centre"])))
     else:
         logits = np.log(

@@ -41,7 +41,7 @@ Snapshot = tuple[dict[str, Tensor], list[Tensor]]
 _POINTS = 0.35  # For each gap of a minibatch.
 _SWEEPS, _TIMES = 6, 32
 _RATE, _GUIDE_RATE = 0.03, 0.03
-_PENALTY_EVERY, _MEASURE_EVERY, _RESCALE_EVERY = 4, 5, 10  # Steps.
+_PENALTY_EVERY, _MEASURE_EVERY, _RESCALE_EVERY = 4, 7, 10  # Steps.
 
 
 class _HeldSites(Sites):

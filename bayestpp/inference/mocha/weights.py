@@ -66,7 +66,7 @@ class Weights:
     def measure(self, score: Tensor) -> None:
         """Take in the gradient of a sum of log rates with random signs."""
         self._measured += 1
-        self.information.lerp_(score.square(), max(0.03, 1 / self._measured))
+        self.information.lerp_(score.square(), max(0.04, 1 / self._measured))
 
     def _determined(self) -> dict[str, Tensor]:
         """For each group, about how many of its weights the data determine."""

@@ -43,7 +43,7 @@ Scorer = Callable[[Recency, Tensor | None], Value]
 
 def counted_rates(rates: int) -> slice:
     """The rates whose decayed counts the scorer sees. Close ones would repeat each other."""
-    return slice(0, None, max(rates // 6, 1))
+    return slice(0, None, max(-(-rates // 6), 1))
 
 
 def by_pair(w: Mapping[str, Tensor], name: str) -> Tensor:
