@@ -188,7 +188,8 @@ class Trainer:
         free = free_variables(chain.priors)[BRANCHING]
         chain.state.values[..., BRANCHING][free] = as_array(guide.centre()["branching"])[free]
         chain.baseline[:] = as_array(centre["baseline"])
-        price = self.weights.prices(guide.probability) + guide.delay_prices(self.rng)
+        effects = 1 + as_array(centre["branching"]) * linear.mass
+        price = self.weights.prices(guide.probability, effects) + guide.delay_prices(self.rng)
         price *= np.isfinite(self.scales.relative)  # The data say nothing of an absent source.
         self.weights.fixed["price"] = dynamics.tensor(price)
         rate = linear.rate[:, self.effects] / ratio[:, self.timeline.type[self.effects]]

@@ -74,17 +74,18 @@ class Weights:
         return {
             name: _INDEPENDENT * self._grouped(name, share).sum(-1)
             for name, share in shares.items()
-            if self.shapes[name].grouped is not None
         }
 
     def _grouped(self, name: str, values: Tensor) -> Tensor:
-        size, grouped = self.shapes[name][:2]
+        size, grouped = self.shapes[name].size, self.shapes[name].grouped or 0
         return values.view(*size[:grouped], math.prod(size[grouped:]))
 
     def rescale(self) -> None:
         """Move each group's prior scale towards the one with the most evidence."""
         squares, precisions = self.split(self.average.square()), self.split(self.precision)
         for name, determined in self._determined().items():
+            if self.shapes[name].grouped is None:
+                continue
             best = (determined + 1e-6) / (self._grouped(name, squares[name]).sum(-1) + 1e-10)
             precision = self._grouped(name, precisions[name])
             precision.mul_((best[..., None] / precision).clamp(0.25, 4).sqrt())
@@ -95,23 +96,24 @@ class Weights:
         counts = self._determined()
         return as_array(sum(counts[name] for name in counts if name.startswith(prefixes)))
 
-    def prices(self, probability: Floats) -> Floats:
-        """What each edge pays: for its own weights, and its share of those that it pools."""
+    def prices(self, probability: Floats, effects: Floats) -> Floats:
+        """What each edge pays: for its own weights, and for a share of those that it pools.
+
+        The shares follow the ``effects`` that each would explain, as its pull on the weights does.
+        """
+        counts, expected = self._determined(), probability * effects
+        own = ("pair_", "source_", "target_", *ATTENTION)
+        common = sum(float(counts[name].sum()) for name in counts if not name.startswith(own))
         attention = np.diag(self.costs(ATTENTION) + np.zeros(probability.shape))
         pools = (
-            (self.costs("source_").reshape(-1, 1), probability.sum(axis=1, keepdims=True)),
-            (self.costs("target_") + attention, probability.sum(axis=0)),
-            (self.costs("shared_"), probability.sum()),
+            (self.costs("source_").reshape(-1, 1), expected.sum(axis=1, keepdims=True)),
+            (self.costs("target_") + attention, expected.sum(axis=0)),
+            (np.array(common), expected.sum()),
         )
+        pooled = sum(cost * effects / (effects + total - expected) for cost, total in pools)
         # A kernel that was moved to its best time scale pays for that choice.
-        choices = np.log(self.fixed["decay_start"].shape[-1]) * as_array(
-            self.fixed["decay_start"].any(-1)
-        )
-        return (
-            choices
-            + self.costs("pair_")
-            + sum(cost / (1 + edges - probability) for cost, edges in pools)
-        )
+        start = self.fixed["decay_start"]
+        return self.costs("pair_") + pooled + np.log(start.shape[-1]) * as_array(start.any(-1))
 
     def in_use(self, route: int) -> np.ndarray:
         """The pairs of distinct types along which a route of attention carries anything."""
