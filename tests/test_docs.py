@@ -9,6 +9,7 @@ import pytest
 
 from bayestpp.data import events
 from bayestpp.models import delayed_hawkes
+from bayestpp.models.mocha import mocha
 
 ROOT = Path(__file__).parent.parent
 
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayestpp.exceptions.Convergence
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/model.md", "docs/engines.md", "docs/results.md"]
+    "page", ["README.md", "docs/model.md", "docs/mocha.md", "docs/engines.md", "docs/results.md"]
 )
 def test_a_pages_python_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
@@ -25,7 +26,7 @@ def test_a_pages_python_runs(page):
         exec("\n".join(blocks), {})
 
 
-@pytest.mark.parametrize("module", [events, delayed_hawkes])
+@pytest.mark.parametrize("module", [events, delayed_hawkes, mocha])
 def test_docstring_examples_give_what_they_show(module):
     result = doctest.testmod(module)
     assert result.attempted
