@@ -66,8 +66,7 @@ def fit(
     if len(events.types) > MAX_TYPES:
         raise ValueError(
             f"There are {len(events.types):,} types, and a fit takes at most {MAX_TYPES}. Check "
-            "that "
-            "the type column is the right one, and merge or drop the rare types."
+            "that the type column is the right one, and merge or drop the rare types."
         )
     # Outside a trace, whose errors come with a table of shapes.
     resolved.candidates(events.types)
@@ -83,9 +82,8 @@ def fit(
     if draws.convergence and not draws.convergence.converged:
         warnings.warn(
             f"The chains have not converged: {draws.convergence}. R-hat should be at most "
-            f"{MAX_RHAT} "
-            f"and ESS at least {MIN_ESS}. Raise draws= and warmup=, or rule out edges with "
-            "forbid=.",
+            f"{MAX_RHAT} and ESS at least {MIN_ESS}. Raise draws= and warmup=, or rule out edges "
+            "with forbid=.",
             ConvergenceWarning,
             stacklevel=3,
         )

@@ -63,10 +63,8 @@ if __name__ == "__main__":
     print("set  method         edges     F1  precision  AUROC  by probability alone  CPU s")
     for name in arguments.sets:
         folder = arguments.data / "alarms" / SETS[name]
-        frame, truth = (
-            pd.read_csv(folder / "Alarm.csv"),
-            off_diagonal(np.load(folder / "DAG.npy")) > 0,
-        )
+        frame = pd.read_csv(folder / "Alarm.csv")
+        truth = off_diagonal(np.load(folder / "DAG.npy")) > 0
         for method in arguments.methods:
             start = time.process_time()
             probability, rank = map(off_diagonal, METHODS[method](frame, folder))

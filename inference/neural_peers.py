@@ -27,6 +27,9 @@ def read_splits(folder, name):
         pd.read_csv(Path(folder, SETS[name], f"{split}.csv.gz"))
         for split in ("train", "dev", "test")
     ]
+    if name == "retweet":  # In whole seconds, on which a rate in exact time could pile up for free.
+        rng = np.random.default_rng(0)
+        frames = [frame.assign(time=frame["time"] + rng.random(len(frame))) for frame in frames]
     types = sorted(frames[0]["type"].unique())
     return [bt.Events.from_frame(frame, types=types, resolution=0) for frame in frames]
 

@@ -51,11 +51,8 @@ class Position:
 
     def update_background(self) -> None:
         """Draw which events are background, and given that the flexible baseline."""
-        rng = self.rng
-        streams = self.streams
-        priors = self.priors
-        state = self.state
-        work = self.work
+        rng, streams, priors = self.rng, self.streams, self.priors
+        state, work = self.state, self.work
         if len(streams.knots) == 1 and not priors.levels:
             return
         background_moves.allocate(rng, streams, state, work, self._by_sequence, self._by_step)
@@ -140,11 +137,8 @@ class Chain(Walker):
 
     def sweep(self) -> None:
         """Apply every move once."""
-        rng = self.rng
-        streams = self.streams
-        priors = self.priors
-        state = self.state
-        work = self.work
+        rng, streams, priors = self.rng, self.streams, self.priors
+        state, work = self.state, self.work
         update_edges = sequence_moves.update_edges if self.varying else edge_moves.update_edges
         update_edges(
             rng, streams, priors, self.births, self.tuning, state, work, _GAIN * self.adapting

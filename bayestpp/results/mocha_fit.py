@@ -103,21 +103,15 @@ class MochaFit(Fit):
     def _edge_notes(self, row: Any, source: int, target: int) -> list[str]:
         network, dynamics, notes = self.model.network, self._dynamics, []
         assert network is not None
-        assert network.weights is not None
+        weights = network.weights or {}
         ticks = self.events.resolution[[source, target]]
         if ticks.any() and isinstance(dynamics.kernel, Exponentials):
             rates = network.scales.rates
             hidden = [hidden_share(rate / dynamics.unit, 0.0, 0.0, *ticks) for rate in rates]
             notes += hidden_note(float(as_array(dynamics.mixture[source, target]) / rates @ hidden))
-        attended = (
-            "value" in network.weights and not network.weights["closed"][:, source, target].all()
-        )
-        if (
-            attended
-            and source != target
-            and self.model.graph is None
-            and row.branching_low < row.branching / 2
-        ):
+        attended = "value" in weights and not weights["closed"][:, source, target].all()
+        learned = source != target and self.model.graph is None
+        if attended and learned and row.branching_low < row.branching / 2:
             notes.append(
                 "the source mainly changes other edges' weights, and a test opened this gate"
             )

@@ -62,10 +62,8 @@ def test_the_recursion_equals_the_enumeration_of_event_chains(settings):
     assert np.ptp(factors, axis=0).min() > 0.01
 
     def influence(source, then, target, now):
-        gap, kernel = (
-            torch.tensor([(now - then) / dynamics.unit], dtype=torch.float64),
-            dynamics.kernel,
-        )
+        gap = torch.tensor([(now - then) / dynamics.unit], dtype=torch.float64)
+        kernel = dynamics.kernel
         parts = (
             kernel.curve(gap) if isinstance(kernel, PaperKernel) else (-kernel.rates * gap).exp()
         )
@@ -105,10 +103,8 @@ def test_static_first_order_is_the_classical_hawkes_likelihood(seed, ticks):
 
 
 def test_a_specified_second_order_likelihood_matches_quadrature():
-    events, values = (
-        random_events(3, sizes=(9,)),
-        static_values(3) | {"order_weight": [[0.5, 1, 2]]},
-    )
+    events = random_events(3, sizes=(9,))
+    values = static_values(3) | {"order_weight": [[0.5, 1, 2]]}
     frame = events.to_frame()
 
     def influence(source, then, target, now):
@@ -134,10 +130,8 @@ def test_a_specified_second_order_likelihood_matches_quadrature():
 def test_the_scored_integral_is_close_to_fine_quadrature(settings):
     events = random_events(1, sizes=(400,), end=100.0)
     model, values = with_random_networks(bt.Mocha(**settings), events)
-    dynamics, frame = (
-        process_of(model, values, events).dynamics,
-        events.to_frame().query("time >= 0"),
-    )
+    dynamics = process_of(model, values, events).dynamics
+    frame = events.to_frame().query("time >= 0")
     cuts, (nodes, weights) = np.r_[0, frame["time"], 100], np.polynomial.legendre.leggauss(40)
     times = cuts[:-1, None] + np.diff(cuts)[:, None] * (nodes + 1) / 2
     excited = rates_at(dynamics, events, times.ravel()).sum(axis=(1, 2)).reshape(times.shape)
@@ -183,10 +177,8 @@ def test_no_event_leaks_into_its_own_or_an_earlier_rate(settings):
     frame = events.to_frame()
     changed = frame[:16].assign(type=[*frame["type"][:15], (frame["type"][15] + 1) % 3])
     tied = pd.concat([changed, changed[15:].assign(type=frame["type"][15])])
-    dynamics, times = (
-        process_of(model, values, events).dynamics,
-        [*frame["time"][:16], frame["time"][15] + 0.1],
-    )
+    dynamics = process_of(model, values, events).dynamics
+    times = [*frame["time"][:16], frame["time"][15] + 0.1]
     expected = rates_at(dynamics, events, times)
     for other in (changed, tied):
         found = rates_at(dynamics, events_of(other, 1, 3, 6.0), times)

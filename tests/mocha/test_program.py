@@ -65,10 +65,8 @@ def test_the_penalties_are_the_papers_averaged_over_the_events(dynamic):
 def test_minibatches_of_sequences_or_of_pieces_are_unbiased(dynamic):
     events, model, values = dynamic
     model = replace(model, dynamic=False)  # Its integral is exact.
-    whole, batch = (
-        site_sums(model, values, events),
-        specified_process(model, values, events, np.random.default_rng(0)).batch,
-    )
+    whole = site_sums(model, values, events)
+    batch = specified_process(model, values, events, np.random.default_rng(0)).batch
     by_sequence, by_piece = [], []
     for index in range(4):
         chosen = poutine.Trace()
@@ -102,10 +100,11 @@ def test_a_users_own_svi_loop_trains_the_networks():
         guide = AutoNormal(model)
         svi = SVI(model, guide, pyro.optim.Adam({"lr": 0.03}), Trace_ELBO())
         losses = [svi.step(events) for _ in range(80)]
-        assert pyro.param("mocha.shared_decay").abs().max() > 0.1
-        assert torch.equal(model.trained().network.weights["order"], pyro.param("mocha.order"))
-        with pytest.raises(ValueError, match="networks for other events"):
-            bt.Mocha(graph=[(0, 1)], baseline="constant")(events.select([0]))
+        assert model.trained().network.weights["shared_decay"].abs().max() > 0.1
+        other = bt.Mocha(3).resolve(events).trained()
+        assert not other.network.weights["shared_decay"].any()
+        with pytest.warns(bt.DataWarning, match="new networks"):
+            poutine.trace(bt.Mocha()).get_trace(events.select([0]))
         draws = Predictive(model, guide=guide, num_samples=3)(events)
     assert np.mean(losses[-10:]) < np.mean(losses[:5]) - 50
     assert draws["branching"].shape[0] == 3
@@ -160,11 +159,9 @@ def test_simulated_events_pass_time_rescaling(settings, tick):
 def test_the_bound_holds_over_a_whole_stretch(settings):
     events = random_events(3, sizes=(15,) * 8, end=4.0)
     model, values = with_random_networks(bt.Mocha(**settings), events, size=0.5)
-    dynamics, paths, start = (
-        specified_process(model, values, events, None).dynamics,
-        np.arange(8),
-        np.full(8, 4.0),
-    )
+    dynamics = specified_process(model, values, events, None).dynamics
+    paths = np.arange(8)
+    start = np.full(8, 4.0)
     state = Histories(dynamics, timeline_of(events), paths, start)
     for length in (1e-5, 0.1, 3):
         bound = state.rates(list(state.look(paths, start, start + length)))

@@ -19,9 +19,11 @@ from bayestpp.numerics.mocha.intensity import (
     weigh,
 )
 from bayestpp.numerics.mocha.passes import Sampling
+from bayestpp.numerics.mocha.scorers import for_targets
 from bayestpp.numerics.mocha.timeline import Moments, Timeline, piece_sizes, rows_and_gaps
 
 _TESTED_EVENTS = 25_000
+_MOST_TESTED = 10  # Of one target's sources, by the size of their weights. Each takes a pass.
 # What a pair must gain: nats for each route, of which the first can overfit more; and nats for each
 # of the target's events, since with enough of them any flaw in the model makes every source useful.
 _CLEAR_EVIDENCE, _SHARE = (25.0, 8.0), 0.001
@@ -39,13 +41,15 @@ def settle_attention(trainer: Trainer, route: int) -> None:
     if name not in weights.shapes:
         return
     others, cost = ~np.eye(len(trainer.allowed), dtype=bool), weights.costs(name)
-    used = weights.in_use(route)
     # A weak edge can look strong only because its weights, and this attention, have overfitted.
-    overfit = chain.given.price + weights.costs(ATTENTION).sum(axis=0) / (
-        trainer.guide.probability.sum(axis=0) + 1e-9
-    )
+    parents = trainer.guide.probability.sum(axis=0) + 1e-9
+    overfit = chain.given.price + weights.costs(ATTENTION).sum(axis=0) / parents
     sure = 2 * (chain.strength / chain.costs.hint) ** 2 > _CLEAR_EVIDENCE[0] + 4 * overfit
     sure |= chain.priors.edge == 1
+    size = weights.attention_sizes(route)
+    # Attention changes the weights of edges, so without a sure one it could only be fitting noise.
+    doubtful = size * (~sure & sure.any(axis=0))
+    tested = (doubtful > 0) & ((-doubtful).argsort(axis=0).argsort(axis=0) < _MOST_TESTED)
     sizes = piece_sizes(timeline)
     pieces = trainer.rng.permutation(len(sizes))
     pieces = pieces[: np.searchsorted(sizes[pieces].cumsum(), _TESTED_EVENTS) + 1]
@@ -58,12 +62,13 @@ def settle_attention(trainer: Trainer, route: int) -> None:
         return trainer.dynamics(attends)
 
     losses = _losses(
-        without, used & ~sure, timeline, trainer.memory, background, pieces, trainer.sampling(0.7)
+        without, tested, timeline, trainer.memory, background, pieces, trainer.sampling(0.7)
     )
     evidence = losses * len(sizes) / len(pieces) - cost
     steps = sure & others
     share = np.where(steps @ steps, _GRANDPARENT_SHARE[route], _SHARE)
-    kept = used & (sure | (evidence > _CLEAR_EVIDENCE[route] + share * trainer.events.counts))
+    clear = evidence > _CLEAR_EVIDENCE[route] + share * trainer.events.counts
+    kept = (size > 0) & (sure | clear)
     weights.close(route, ~kept)
     chain.priors.edge[kept] = chain.state.edge[kept] = trainer.guide.probability[kept] = 1
 
@@ -91,20 +96,17 @@ def _losses(
     rows, gaps = rows_and_gaps(timeline, pieces)
     rows = rows[timeline.scored[rows]]
 
-    def each_trial(moments: Moments) -> Iterator[Tensor]:
-        seen = view(whole, timeline, memory, moments)
-        counts = counts_by_order(memory, seen)
-        plain = unit_rates(whole, counts, whole.strength[..., None])
-        return (weigh(trial, seen.recency) * plain for trial in trials)
+    def each_trial(moments: Moments, target: Tensor | None = None) -> Iterator[Tensor]:
+        seen = view(whole._replace(scorer=None), timeline, memory, moments)
+        plain = unit_rates(whole, counts_by_order(memory, seen), whole.strength[..., None]).relu()
+        return (weigh(trial, seen.recency, target) * for_targets(plain, target) for trial in trials)
 
     size, kind = passes.block_size(types), timeline.type[rows]
     rates = np.empty((len(trials), types, len(rows)), np.float32)
     for start in range(0, len(rows), size):
         run = slice(start, start + size)
-        for index, own in enumerate(each_trial(timeline.events.take(rows[run]))):
-            rates[index, :, run] = (
-                own[:, kind[run], np.arange(len(kind[run]))].cpu().relu() / whole.unit
-            )
+        parts = each_trial(timeline.events.take(rows[run]), whole.indices(kind[run]))
+        rates[..., run] = torch.stack(list(parts)).cpu() / whole.unit
     mass = np.zeros((len(trials), types, types))
     for moments, weight, *_ in passes.sample_gaps(whole, timeline, gaps, sampling):
         mass += torch.stack([(own * weight).sum(-1) for own in each_trial(moments)]).cpu().numpy()

@@ -51,13 +51,12 @@ def _train(
     except (RuntimeError, AssertionError) as error:
         raise ValueError(f"device={device!r} cannot be used here: {error}") from error
     trainer = Trainer(model, events, np.random.default_rng(seed), point, device)
-    with tqdm(
-        total=steps or default_steps(events, batch_size),
-        desc="Training",
-        unit="step",
-        disable=not progress,
-    ) as bar:
-        train(trainer, bar.total, batch_size, None if valid is None else valid.like(events), bar)
+    steps, valid = (
+        steps or default_steps(events, batch_size),
+        valid.like(events) if valid is not None else None,
+    )
+    with tqdm(total=steps, desc="Training", unit="step", disable=not progress) as bar:
+        train(trainer, steps, batch_size, valid, bar)
     trainer.linearise(points_for(trainer.timeline, 100_000, 2))
     return trainer
 
@@ -65,8 +64,9 @@ def _train(
 class _Record:
     """A chain's draws, with its levels thinned."""
 
-    def __init__(self, chain: GraphChain, names: list[str], stride: int) -> None:
-        self.chain, self.names, self.stride = chain, names, stride
+    def __init__(self, chain: GraphChain, names: list[str], expected_length: int) -> None:
+        room = int(np.clip(_LEVEL_VALUES // chain.state.level.size, 2, _LEVEL_DRAWS))
+        self.chain, self.names, self.stride = chain, names, -(-expected_length // room)
         self.draws: list[Arrays] = []
         self.levels: list[Arrays] = []
 
@@ -81,11 +81,6 @@ class _Record:
                 self.levels.append(self.chain.own_values()[0])
             self.draws.append(sites.posterior_values(self.chain, self.names))
             tick()
-
-
-def _record(chain: GraphChain, trainer: Trainer, most: int) -> _Record:
-    room = np.clip(_LEVEL_VALUES // chain.state.level.size, 2, _LEVEL_DRAWS)
-    return _Record(chain, trainer.names, -(-most // int(room)))
 
 
 def _delays(trainer: Trainer, values: Arrays) -> Floats:
@@ -139,7 +134,7 @@ def run_svi(
 ) -> Draws:
     """Draw the graph from its conditional law, with the messages at their mean."""
     trainer = _train(model, events, seed, progress, steps, batch_size, valid, device)
-    record = _record(trainer.chain, trainer, draws)
+    record = _Record(trainer.chain, trainer.names, draws)
     with tqdm(
         total=_WARMUP + draws, desc="Drawing graphs", unit="sweep", disable=not progress
     ) as bar:
@@ -160,7 +155,7 @@ def run_map(
 ) -> Draws:
     """Keep the edges that are likelier than not, and climb to the mode of their strengths."""
     trainer = _train(model, events, seed, progress, steps, batch_size, valid, device, True)
-    record = _record(trainer.chain, trainer, _WARMUP)
+    record = _Record(trainer.chain, trainer.names, _WARMUP)
     record.extend(_WARMUP // 2, _WARMUP, lambda: None)
     point, levels = (
         {name: values.mean(axis=(0, 1)) for name, values in stack([part]).items()}
@@ -188,19 +183,13 @@ def run_mcmc(
     """Sample the graph exactly, given the networks. Without ``draws``, until it has converged."""
     trainer = _train(model, events, seed, progress, steps, batch_size, valid, device)
     trainer.weights.move_to("cpu")
-    frozen = freeze(
-        trainer.dynamics(),
-        trainer.timeline,
-        trainer.sampling(points_for(trainer.timeline, 100_000, 8)),
-    )
-    records = [
-        _record(
-            ExactChain(model, trainer.chain, frozen, trainer.effects, np.random.default_rng(own)),
-            trainer,
-            draws or _MOST_DRAWS // 2,
+    sampling = trainer.sampling(points_for(trainer.timeline, 100_000, 8))
+    frozen, records = freeze(trainer.dynamics(), trainer.timeline, sampling), []
+    for own in seed.spawn(chains):
+        chain = ExactChain(
+            model, trainer.chain, frozen, trainer.effects, np.random.default_rng(own)
         )
-        for own in seed.spawn(chains)
-    ]
+        records.append(_Record(chain, trainer.names, draws or _MOST_DRAWS // 2))
     length = draws or _FIRST_DRAWS
     with tqdm(desc="Sampling", unit="sweep", disable=not progress) as bar:
         while True:

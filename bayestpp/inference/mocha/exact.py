@@ -37,30 +37,28 @@ class ExactChain(GraphChain):
             getattr(self.state, name)[:] = getattr(start.state, name)
         self.place_all()
         self.load(model, start.given)
-        doubtful = (
-            (self.priors.edge != 0)
-            & (self.priors.edge != 1)
-            & (self.strength < 3 * self.costs.hint)
-        )
-        flipped = doubtful & (rng.random(doubtful.shape) < 0.3)
-        self.state.edge[flipped] ^= True
-        values, free = self.state.values[..., BRANCHING], free_variables(self.priors)[BRANCHING]
-        values[flipped & free] = self.costs.hint[flipped & free]
-        moved = values * np.exp(
-            (self.costs.hint / values.clip(min=1e-300)).clip(max=0.5)
-            * rng.standard_normal(values.shape)
-        )
-        values[free] = np.clip(moved, *prior_range(self.priors, self.priors.row[BRANCHING]))[free]
+        self._scatter()
         self._exact = self._evaluate()
+
+    def _scatter(self) -> None:
+        """Flip some doubtful gates, and move the strengths by about two deviations."""
+        priors, hint, values = self.priors, self.costs.hint, self.state.values[..., BRANCHING]
+        doubtful = (priors.edge != 0) & (priors.edge != 1) & (self.strength < 3 * hint)
+        flipped = doubtful & (self.rng.random(doubtful.shape) < 0.3)
+        self.state.edge[flipped] ^= True
+        centre = np.where(flipped, hint, values)
+        spread = (hint / centre.clip(min=1e-300)).clip(max=0.5)
+        moved = centre * np.exp(spread * self.rng.standard_normal(values.shape))
+        free = free_variables(priors)[BRANCHING]
+        values[free] = np.clip(moved, *prior_range(priors, priors.row[BRANCHING]))[free]
 
     def _evaluate(self) -> tuple[Floats, float]:
         """The exact ``[source, effect]`` rates, and the exact integral plus the penalties."""
         strength, given = self.strength, self.given
         rate, integral = frozen_rates(self.frozen, strength)
         weight = given.weights * strength
-        cost = (given.price * self.state.edge).sum() + self.model.sparsity * weight.mean(
-            axis=0
-        ).sum()
+        cost = (given.price * self.state.edge).sum()
+        cost += self.model.sparsity * weight.mean(axis=0).sum()
         if self.model.acyclicity:
             cost += self.model.acyclicity * float(cyclicity(torch.from_numpy(weight)).mean())
         return rate.take(self.effects, axis=1), integral.sum() + cost
@@ -68,10 +66,8 @@ class ExactChain(GraphChain):
     def _excess(self, exact: tuple[Floats, float]) -> float:
         """The log of the exact posterior over the linear chain's, at this position."""
         strength, state = self.strength, self.state
-        background, by_effect = (
-            self.baseline[self._target] * state.background,
-            strength[:, self._target],
-        )
+        background = self.baseline[self._target] * state.background
+        by_effect = strength[:, self._target]
         true, linear = (
             background + np.einsum("ue,ue->e", by_effect, rate)
             for rate in (exact[0], state.excitation)

@@ -104,7 +104,10 @@ class MochaGuide:
     def delay_prices(self, rng: np.random.Generator) -> Floats:
         """What each edge's delay costs in evidence, against the likelihood at its centre."""
         total = np.zeros(self.probability.shape)
-        for name in [name for name in DELAY_SITES if name in self.links and not self.point]:
+        names = [name for name in DELAY_SITES if name in self.links]
+        if self.point:  # With no spread to go by, a nat for each parameter.
+            return total + len(names)
+        for name in names:
             value, log_density = self._draw(name, torch.from_numpy(rng.standard_normal((64, 1, 1))))
             divergence = as_array((log_density - self.priors[name].log_prob(value)).mean(0)).clip(
                 min=0

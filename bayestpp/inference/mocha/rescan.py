@@ -24,12 +24,10 @@ _PROMISING = 5.0  # Nats.
 @torch.no_grad()
 def _gains(trainer: Trainer, densities: Floats) -> Floats:
     """The ``[source, target, density]`` gain in nats from an edge with each of some kernels."""
-    dynamics, timeline, chain, rows = (
-        trainer.dynamics(),
-        trainer.timeline,
-        trainer.chain,
-        trainer.effects,
-    )
+    dynamics = trainer.dynamics()
+    timeline = trainer.timeline
+    chain = trainer.chain
+    rows = trainer.effects
     kind = timeline.type[rows]
     rate = chain.baseline[kind] * chain.state.background
     rate += np.einsum("ue,ue->e", chain.strength[:, kind], chain.given.rate)
@@ -37,17 +35,12 @@ def _gains(trainer: Trainer, densities: Floats) -> Floats:
     gains = per_effect.new_zeros(len(_TRIED_EFFECTS), *per_effect.shape)
     for start in range(0, len(rows), size := block_size(len(per_effect))):
         run = slice(start, start + size)
-        target, ties = (
-            dynamics.indices(kind[run]),
-            dynamics.tensor(chain.streams.effect_weight[run]),
-        )
+        target = dynamics.indices(kind[run])
+        ties = dynamics.tensor(chain.streams.effect_weight[run])
         seen = view(dynamics, timeline, trainer.memory, timeline.events.take(rows[run]), target)
         scale = seen.weight / dynamics.tensor(rate[run] * dynamics.unit)
-        share = (
-            (seen.counts @ dynamics.tensor(densities).T).relu()
-            * scale[..., None]
-            * per_effect[:, target]
-        )
+        kernels = (seen.counts @ dynamics.tensor(densities).T).relu()
+        share = kernels * scale[..., None] * per_effect[:, target]
         for gain, effects in zip(gains, _TRIED_EFFECTS, strict=True):
             gain.index_add_(1, target, (effects * share).log1p() * ties[:, None])
     return (as_array(gains) - np.reshape(_TRIED_EFFECTS, (-1, 1, 1, 1))).max(axis=0)
@@ -66,13 +59,10 @@ def rescan(trainer: Trainer, pairs: np.ndarray) -> bool:
         best = trainer.scales.unit * means[gains.argmax(axis=-1)]
         guide.move("delay_centre", np.where(moved, best, as_array(guide.centre()["delay_centre"])))
     else:
-        logits = np.log(
-            special.softmax(gains / np.sqrt(gains.max(-1, keepdims=True).clip(min=1)), axis=-1)
-            + 0.003
-        )
-        start = weights.fixed["decay_start"]
-        wanted = torch.from_numpy(logits).to(start) - 2 * by_pair(weights.named(True), "decay")
-        weights.fixed["decay_start"] = wanted.where(
-            torch.from_numpy(moved[..., None]).to(start.device), start
-        )
+        # A soft choice, which leaves every rate some weight to learn from.
+        tempered = gains / np.sqrt(gains.max(axis=-1, keepdims=True).clip(min=1))
+        logits = np.log(special.softmax(tempered, axis=-1) + 0.003)
+        start = logits - 2 * as_array(by_pair(weights.named(True), "decay"))
+        old = weights.fixed["decay_start"]
+        old.copy_(torch.from_numpy(np.where(moved[..., None], start, as_array(old))))
     return bool(moved.any())

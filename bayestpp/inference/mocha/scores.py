@@ -49,7 +49,7 @@ def held_out_score(model: Mocha, dynamics: Dynamics, draw: Arrays, events: Event
         np.random.default_rng(0), passes.points_for(timeline, 30_000, 3), scales.hazard
     )
     memory = start_memory(dynamics, timeline)
-    linear = passes.linearise(dynamics, timeline, memory, sampling, len(events.sequences))
+    linear = passes.linearise(dynamics, timeline, memory, sampling)
     excited = (linear.rate * as_array(dynamics.strength)[:, timeline.type]).sum(axis=0)[rows]
     total = with_background(model, events, draw, excited, linear.integral).sum()
     return float(total / max(events.counts.sum(), 1))

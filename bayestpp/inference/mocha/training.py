@@ -38,7 +38,7 @@ from bayestpp.numerics.sampler.state import BRANCHING, INCLUSION, State, free_va
 
 Snapshot = tuple[dict[str, Tensor], list[Tensor]]
 
-_POINTS = 0.35  # For each gap of a minibatch.
+_POINTS = 0.25  # For each gap of a minibatch.
 _SWEEPS, _TIMES = 6, 32
 _RATE, _GUIDE_RATE = 0.03, 0.03
 _PENALTY_EVERY, _MEASURE_EVERY, _RESCALE_EVERY = 4, 7, 10  # Steps.
@@ -66,6 +66,9 @@ class _HeldSites(Sites):
 
 class Trainer:
     """A model's networks, guide and chain, for some events."""
+
+    first_order: Floats
+    """From the last pass over the events; see `Linear`."""
 
     def __init__(
         self, model: Mocha, events: Events, rng: np.random.Generator, point: bool, device: str
@@ -130,22 +133,24 @@ class Trainer:
     def step(
         self, pieces: Ints, scale: float, pace: float, memory: float, learn_scales: bool
     ) -> None:
-        """One step of SVI, with the learning rates at ``pace`` times their first values."""
-        weights, rows_gaps = self.weights, rows_and_gaps(self.timeline, pieces)
-        count = len(self.losses)
-        penalties = _PENALTY_EVERY * (count % _PENALTY_EVERY == 0)
+        """One step of SVI, with the learning rates at ``pace`` times their highest.
+
+        The weights' average reaches back over ``memory`` steps.
+        """
+        weights, count = self.weights, len(self.losses)
         batch = Batch(
             self.timeline,
             self.memory,
-            *rows_gaps,
+            *rows_and_gaps(self.timeline, pieces),
             self.sampling(_POINTS),
-            scale,
-            penalties,
-            self.allowed,
+            scale=scale,
+            penalty_scale=_PENALTY_EVERY * (count % _PENALTY_EVERY == 0),
+            attends=self.allowed,
         )
         guide = poutine.trace(self.guide).get_trace(self.rng, self._model.graph is not None)
         with poutine.trace() as tracer, poutine.replay(trace=guide):
             program.run(self.model(averaged=False), self.events, batch, self._sites)
+        # The events are scored here, since the Fisher information needs each one's log rate.
         observed: Any = tracer.trace.nodes.pop("events")
         by_sequence, log_rates = observed["fn"].terms()
         loss = guide.log_prob_sum() - tracer.trace.log_prob_sum() - scale * by_sequence.sum()
@@ -174,34 +179,33 @@ class Trainer:
         Each edge's dynamic weight is also rescaled, so that its strength is its branching.
         """
         dynamics, chain, guide = self.dynamics(), self.chain, self.guide
-        sampling, sequences = self.sampling(points), len(self.events.sequences)
-        linear = passes.linearise(dynamics, self.timeline, self.memory, sampling, sequences)
+        linear = passes.linearise(dynamics, self.timeline, self.memory, self.sampling(points))
+        self.scales = self.scales._replace(hazard=refined_hazard(self._first_hazard, linear.power))
         weighed, plain = (linear.first_order[:, 0] * as_array(dynamics.mixture)).sum(-1)
         seen = (plain > 1e-9) & (weighed > 0)
         ratio = np.divide(weighed, plain, out=np.ones_like(plain), where=seen)
         self.weights.fixed["offset"] -= dynamics.tensor(np.log(ratio))
-        self.scales = self.scales._replace(hazard=refined_hazard(self._first_hazard, linear.power))
         self.first_order = linear.first_order
         self.first_order[0] /= ratio[..., None]
-        centre = guide.centre()
-        guide.move("branching", as_array(centre["branching"]) * ratio)
+
+        centre = {name: as_array(value) for name, value in guide.centre().items()}
+        guide.move("branching", centre["branching"] * ratio)
         free = free_variables(chain.priors)[BRANCHING]
         chain.state.values[..., BRANCHING][free] = as_array(guide.centre()["branching"])[free]
-        chain.baseline[:] = as_array(centre["baseline"])
-        effects = 1 + as_array(centre["branching"]) * linear.mass
-        price = self.weights.prices(guide.probability, effects) + guide.delay_prices(self.rng)
+        chain.baseline[:] = centre["baseline"]
+
+        price = self.weights.prices(guide.probability, 1 + centre["branching"] * linear.mass)
+        price += guide.delay_prices(self.rng)
         price *= np.isfinite(self.scales.relative)  # The data say nothing of an absent source.
         self.weights.fixed["price"] = dynamics.tensor(price)
         rate = linear.rate[:, self.effects] / ratio[:, self.timeline.type[self.effects]]
-        scored = np.flatnonzero(self.timeline.scored)
-        times = self.timeline.events.take(self.rng.choice(scored, _TIMES))
-        factors = as_array(view(dynamics, self.timeline, self.memory, times).weight).transpose(
-            2, 0, 1
-        )
-        sampled = factors / (ratio * self.scales.relative)
-        chain.load(
-            self._model, Given(np.ascontiguousarray(rate), linear.mass / ratio, sampled, price)
-        )
+        times = self.rng.choice(np.flatnonzero(self.timeline.scored), _TIMES)
+        factors = view(
+            dynamics, self.timeline, self.memory, self.timeline.events.take(times)
+        ).weight
+        sampled = as_array(factors.permute(2, 0, 1)) / (ratio * self.scales.relative)
+        given = Given(np.ascontiguousarray(rate), linear.mass / ratio, sampled, price)
+        chain.load(self._model, given)
 
     def refresh(self, flips: bool, sweeps: int = _SWEEPS) -> Arrays:
         """Run the chain given the averaged weights, and go on from where it leads."""

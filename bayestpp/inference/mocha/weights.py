@@ -115,12 +115,12 @@ class Weights:
         start = self.fixed["decay_start"]
         return self.costs("pair_") + pooled + np.log(start.shape[-1]) * as_array(start.any(-1))
 
-    def in_use(self, route: int) -> np.ndarray:
-        """The pairs of distinct types along which a route of attention carries anything."""
+    def attention_sizes(self, route: int) -> Floats:
+        """Each pair's largest weight on a route of attention; 0 if negligible, or on itself."""
         named, name = self.named(True), ATTENTION[route]
         size = (named[name] + named[f"pooled_{name}"]).abs()
         most = as_array(size.reshape(*size.shape[:2], -1).amax(-1) * (1 - named["closed"][route]))
-        return (most > _NEGLIGIBLE) & ~np.eye(len(most), dtype=bool)
+        return most * (most > _NEGLIGIBLE) * (1 - np.eye(len(most)))
 
     def close(self, route: int, pairs: np.ndarray) -> None:
         """Close a route of attention along the marked pairs for good. Self-attention stays."""

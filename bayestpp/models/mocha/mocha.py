@@ -117,10 +117,10 @@ class Mocha(Model):
                 "Check that the type column is the right one, and merge or drop the rare types."
             )
         if self.network is not None:
-            self._check_types(events.types)
+            self._check_match(events)
             return model
         scales = measure_scales(events, model.max_lag or 1.0, self.lags, self.kernel != "paper")
-        return replace(model, network=Network(events.types, scales))
+        return replace(model, network=Network(events.types, events.unit, scales))
 
     def __call__(self, events: Events) -> Tensor:
         """Run the Pyro program, and return the value of its ``"events"`` site."""
@@ -182,11 +182,9 @@ class Mocha(Model):
         """
         if types is None:
             types = self.network.types if self.network else count_types(parameters)
-        empty, rng = (
-            empty_events(types, sequences, end, resolution, unit),
-            np.random.default_rng(seed),
-        )
-        self._check_types(empty.types)
+        empty = empty_events(types, sequences, end, resolution, unit)
+        rng = np.random.default_rng(seed)
+        self._check_match(empty)
         # Trained networks describe the rate tick by tick. Other models run in true time.
         clock = (
             empty
@@ -212,7 +210,7 @@ class Mocha(Model):
         seed : int
             For the points at which a dynamic rate is integrated.
         """
-        self._check_types(events.types)
+        self._check_match(events)
         process = specified_process(self, parameters, events, np.random.default_rng(seed))
         whole, total = process.batch, 0.0
         with torch.no_grad():
@@ -223,11 +221,14 @@ class Mocha(Model):
                 total += float(process.log_prob().sum())
         return total
 
-    def _check_types(self, types: tuple) -> None:
-        if self.network is not None and types != self.network.types:
+    def _check_match(self, events: Events) -> None:
+        if self.network is None:
+            return
+        types, unit = self.network.types, self.network.unit
+        if events.types != types or (unit and events.unit and events.unit != unit):
             raise ValueError(
-                f"This model's networks are for the types {self.network.types}, not {types}. Match "
-                "the events to them with events.conform."
+                f"This model's networks are for the types {types} and unit={unit!r}. Match the "
+                "events to them with events.conform."
             )
 
     def _default_priors(self, events: Events, max_lag: float) -> dict[str, Distribution]:

@@ -26,13 +26,16 @@ if TYPE_CHECKING:
 
 DELAY_SITES = ("delay_centre", "delay_spread", "peak")
 ATTENTION = ("value", "interruption")  # The weights through which a target attends to a source.
-FIXED = ("offset", "price", "decay_start", "closed")  # Set between steps, and never by a gradient.
+# Set between steps, and never by a gradient: what makes each dynamic weight average 1; each edge's
+# cost in nats; logits that move a kernel to another time scale; and the pruned attention.
+FIXED = ("offset", "price", "decay_start", "closed")
 
 
 class Network(NamedTuple):
-    """The networks for one set of types."""
+    """The networks for one set of types, and one unit of time."""
 
     types: tuple
+    unit: str | None
     scales: Scales
     weights: Mapping[str, Tensor] | None = None
     """Without these, a Pyro program takes them from the parameter store."""

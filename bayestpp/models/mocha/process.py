@@ -53,11 +53,9 @@ def _mean_trend(trend: Tensor, knots: Floats, moments: Moments, kind: Ints | sli
     before = torch.nn.functional.pad(
         (trend[:, :-1] * torch.from_numpy(np.diff(knots))).cumsum(1), (1, 0)
     )
-    kind, start, span = (
-        kind if isinstance(kind, slice) else kind[wide],
-        moments.time[wide],
-        moments.span[wide],
-    )
+    kind = kind if isinstance(kind, slice) else kind[wide]
+    start = moments.time[wide]
+    span = moments.span[wide]
     low, high = (
         before[kind, step] + trend[kind, step] * torch.from_numpy(time - knots[step])
         for step, time in ((first[wide], start), (last[wide], start + span))

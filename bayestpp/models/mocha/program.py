@@ -1,5 +1,7 @@
 """The Pyro program of a `Mocha`. Its sites are the only statement of the priors."""
 
+import warnings
+import zlib
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +11,7 @@ from pyro import poutine
 from torch import Tensor
 
 from bayestpp.data import Events
+from bayestpp.exceptions import DataWarning
 from bayestpp.models import layout
 from bayestpp.models.mocha.network import (
     DELAY_SITES,
@@ -34,10 +37,8 @@ def run(
 ) -> Tensor:
     """Run a resolved model's program, and return the value of its ``"events"`` site."""
     assert model.network is not None
-    sites, allowed = (
-        sites or Sites(model.priors_for(events), events),
-        model.candidates(events.types),
-    )
+    sites = sites or Sites(model.priors_for(events), events)
+    allowed = model.candidates(events.types)
     scales, weights = model.network.scales, model.network.weights or stored_weights(model)
     values = {"edge": sites.edge(allowed, model.graph is not None)}
     baseline = sites.sample("baseline", 1)
@@ -69,20 +70,32 @@ def run(
 
 
 def stored_weights(model: "Mocha") -> dict[str, Tensor]:
-    """The weights in Pyro's parameter store, which are put there if need be."""
+    """The weights in Pyro's parameter store, which are put there if need be.
+
+    Their names tell the settings and the scales, so that no two networks share any.
+    """
     assert model.network is not None
-    scales = model.network.scales
-    mark = torch.tensor(
-        [scales.unit, scales.rates.sum(), len(scales.relative)], dtype=torch.float64
+    scales, store = model.network.scales, pyro.get_param_store()
+    settings = (
+        model.max_order,
+        model.dynamic,
+        model.lags,
+        model.scorer,
+        model.kernel,
+        model.network.types,
     )
-    if not torch.equal(pyro.get_param_store().setdefault("mocha.scales", mark.clone()), mark):
-        raise ValueError(
-            "Pyro's parameter store holds Mocha networks for other events. To use one model on "
-            "several sets of events, call model.resolve(events) once and use what it returns. To "
-            "start afresh, call pyro.clear_param_store()."
+    family = f"mocha_{zlib.crc32(repr(settings).encode()):08x}"
+    prefix = f"{family}_{zlib.crc32(np.append(scales.rates, scales.unit).tobytes()):08x}"
+    if f"{prefix}.order" not in store and any(name.startswith(family) for name in store):
+        warnings.warn(
+            "These events get new networks, since their time scales differ from those of the "
+            "networks in Pyro's parameter store. To train one model on several sets of events, "
+            "call model.resolve(events) once and use what it returns.",
+            DataWarning,
+            stacklevel=4,
         )
-    first = first_weights(weight_shapes(model, model.network.scales), np.random.default_rng(0))
+    first = first_weights(weight_shapes(model, scales), np.random.default_rng(0))
     return {
-        name: value if name in FIXED else pyro.param(f"mocha.{name}", value)
+        name: value if name in FIXED else pyro.param(f"{prefix}.{name}", value)
         for name, value in first.items()
     }

@@ -64,10 +64,8 @@ def frozen_rates(frozen: Frozen, strength: Floats) -> tuple[Floats, Floats]:
     for order, factor in enumerate(factors):
         message = np.zeros(count)
         for source, target in np.argwhere(strength * (factor > 0 if order else 1)).tolist():
-            causes, effects = (
-                slice(*bounds[source : source + 2]),
-                slice(*bounds[target : target + 2]),
-            )
+            causes = slice(*bounds[source : source + 2])
+            effects = slice(*bounds[target : target + 2])
             own = (
                 torch.linalg.vecdot(
                     look_up(state, frozen.last[source, effects]), frozen.reach[source, effects]

@@ -88,10 +88,8 @@ class Histories:
             )
             span = dynamics.tensor(np.full(len(paths), tick / dynamics.unit))
             aged = seen.ages[:, paths] if isinstance(dynamics.kernel, PaperKernel) else None
-            fade, never = (
-                dynamics.kernel.fade(age, span, aged),
-                dynamics.tensor(seen.never[:, paths]),
-            )
+            fade = dynamics.kernel.fade(age, span, aged)
+            never = dynamics.tensor(seen.never[:, paths])
             counts = [fade * state for state in seen.states[:, paths].unbind(2)]
             middle = age + (dynamics.tensor(self.tick / dynamics.unit)[:, None] + span) / 2
             recency = Recency(

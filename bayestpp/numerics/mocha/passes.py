@@ -49,7 +49,7 @@ class Sampling(NamedTuple):
 
 def block_size(types: int) -> int:
     """How many moments to work on at once."""
-    return max(_BLOCK // max(types, 12) ** 2, 64)
+    return max(_BLOCK // max(types, 12) ** 2, 256)
 
 
 def points_for(timeline: Timeline, total: int, least: float) -> float:
@@ -151,15 +151,13 @@ class Linear(NamedTuple):
 
 
 @torch.no_grad()
-def linearise(
-    dynamics: Dynamics, timeline: Timeline, memory: Memory, sampling: Sampling, sequences: int
-) -> Linear:
+def linearise(dynamics: Dynamics, timeline: Timeline, memory: Memory, sampling: Sampling) -> Linear:
     """Pass over a whole timeline in order, which leaves ``memory`` exact."""
     types, elements = dynamics.mixture.shape[1:]
     rate, power = np.empty((types, len(timeline.type))), np.zeros((2, len(sampling.hazard.knots)))
     mass, integral, first_order = (
         dynamics.mixture.new_zeros(shape, dtype=torch.float64)
-        for shape in ((types, types), (types, sequences), (2, 2, types, types, elements))
+        for shape in ((types, types), timeline.phase.shape, (2, 2, types, types, elements))
     )
     for pieces in runs_of_pieces(timeline, 2 * block_size(types)):
         rows, gaps = rows_and_gaps(timeline, pieces)

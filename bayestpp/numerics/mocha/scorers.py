@@ -51,7 +51,8 @@ def by_pair(w: Mapping[str, Tensor], name: str) -> Tensor:
     return w[f"pair_{name}"] + w[f"source_{name}"] + (w[f"target_{name}"] + w[f"shared_{name}"])
 
 
-def _for_targets(score: Value, target: Tensor | None) -> Value:
+def for_targets(score: Value, target: Tensor | None) -> Value:
+    """From ``[source, target, moment]`` values, those of one ``target`` for each moment."""
     return score if target is None else score.gather(1, target.expand(score.shape[0], 1, -1))[:, 0]
 
 
@@ -59,9 +60,8 @@ def _curves(coefficients: Tensor, smoothness: float = 1.5) -> Tensor:
     """Read the last axis as a cosine series. Return its rise between knots, and then its start."""
     count = coefficients.shape[-1]
     index = torch.arange(count + 1, dtype=coefficients.dtype, device=coefficients.device)
-    waves = (torch.pi * index[1:, None] * (index + 0.5) / (count + 1)).cos() / index[
-        1:, None
-    ] ** smoothness
+    frequency = index[1:, None]
+    waves = (torch.pi * frequency * (index + 0.5) / (count + 1)).cos() / frequency**smoothness
     return coefficients @ torch.cat([waves.diff(), waves[:, :1]], 1)
 
 
@@ -90,9 +90,8 @@ def pairwise(w: Mapping[str, Tensor], attends: Tensor, frame: Frame) -> Scorer:
         [_curves(w["embed_age"] + w["pooled_age"]), w["embed_count"] + w["pooled_count"]], -1
     )
     to_context = _curves(w["context_time"]).flatten(0, 1)
-    values = (
-        ((w["value"] + w["pooled_value"]) * attends[0, ..., None]).permute(2, 1, 0).contiguous()
-    )
+    values = (w["value"] + w["pooled_value"]) * attends[0, ..., None]
+    values = values.permute(2, 1, 0).contiguous()
     readout = (w["pair_readout"] + w["target_readout"] + w["pooled_readout"]).transpose(0, 1)
     interruption = (3 * (w["interruption"] + w["pooled_interruption"]) * attends[1]).T
     age_ramps, time_ramps = _ramps(frame.age_knots), _ramps(frame.time_knots)
@@ -100,6 +99,7 @@ def pairwise(w: Mapping[str, Tensor], attends: Tensor, frame: Frame) -> Scorer:
 
     def score(recency: Recency, target: Tensor | None) -> Value:
         moments = recency.never.shape[1]
+        # A type that never came lies beyond the last knot, where no observed age does.
         log_age = recency.age.clamp(min=youngest).log() + 1e3 * recency.never
         counts = recency.counts[..., counted_rates(recency.counts.shape[2])]
         counts = counts.log1p().transpose(1, 2) - frame.usual_counts[..., None]
@@ -110,10 +110,15 @@ def pairwise(w: Mapping[str, Tensor], attends: Tensor, frame: Frame) -> Scorer:
         context = silu(context + (to_context @ times).reshape(context.shape) + w["context_bias"])
         since = recency.rank.new_empty(types, types, moments)
         torch.lt(recency.rank[:, None], recency.rank, out=since)
-        interrupted = (interruption @ since.flatten(1)).reshape(types, types, moments)
-        attended = readout @ context.transpose(0, 1) + interrupted
-        total = to_score @ features + attended.transpose(0, 1)
-        return _for_targets(total, target).clamp(-40.0, _MOST_SCORE).exp2()
+        if target is None:
+            interrupted = (interruption @ since.flatten(1)).reshape(types, types, moments)
+            attended = (readout @ context.transpose(0, 1) + interrupted).transpose(0, 1)
+        else:  # The same sums, without those of the other targets.
+            own = context * (torch.arange(types, device=target.device)[:, None] == target)
+            attended = readout.permute(1, 2, 0).flatten(1) @ own.flatten(0, 1)
+            attended = attended + (interruption.T.index_select(1, target)[:, None] * since).sum(0)
+        total = for_targets(to_score @ features, target) + attended
+        return total.clamp(-40.0, _MOST_SCORE).exp2()
 
     return score
 
@@ -130,6 +135,6 @@ def graph_attention(w: Mapping[str, Tensor], attends: Tensor) -> Scorer:
         attention = attention / attention.sum(0)
         context = (attention[:, :, None] * states[:, None]).sum(0)
         weights = (w["gat_projection"] @ context).transpose(0, 1)
-        return _for_targets(weights.clamp(-30, 30).exp().log1p() * scale, target)
+        return for_targets(weights.clamp(-30, 30).exp().log1p() * scale, target)
 
     return score

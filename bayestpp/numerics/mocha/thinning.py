@@ -44,10 +44,8 @@ def thin(
     max_events: int,
 ) -> tuple[Ints, Floats, Ints]:
     """The path, true time and type of each new event. All of ``past`` precedes the windows."""
-    state, time = (
-        Histories(dynamics, past, windows.sequence, windows.start),
-        windows.start.astype(np.float64),
-    )
+    state = Histories(dynamics, past, windows.sequence, windows.start)
+    time = windows.start.astype(np.float64)
     stretch, counts = np.full(len(time), dynamics.unit), np.zeros(len(time), np.int64)
     halfway, took_before = time.copy(), np.zeros(len(time))
     found = [(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))]

@@ -137,10 +137,8 @@ def _flip(
     for i in range(len(background) * (partner >= 0)):
         others[i] += state.values[0, target, BASELINE] * background[i]
     weight = of_type(streams.effect_weight, streams.effect_offsets, target)
-    own, partners = (
-        rate_part(streams, state, source, target),
-        rate_part(streams, state, partner, target),
-    )
+    own = rate_part(streams, state, source, target)
+    partners = rate_part(streams, state, partner, target)
     chance = edge_probability(priors, state, source, target)
     strength, current = _strength(state, source, target), 0.0
     whole = _strength(state, partner, target) + slope * strength
