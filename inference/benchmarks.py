@@ -52,7 +52,7 @@ def compare(name, arguments):
 
     train, dev, test = neural_peers.read_splits(arguments.data, name)
     if not arguments.peers_only:
-        fit, seconds = timed_fit(bt.Mocha(), train)
+        fit, seconds = timed_fit(bt.Mocha(acyclicity=arguments.acyclicity), train)
         own, batches = nll(fit, dev), round(len(train) / BATCH_SIZE)
         row(
             name,
@@ -84,6 +84,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--peers", nargs="*", default=["NHP", "RMTPP", "THP", "IntensityFree"])
     parser.add_argument("--budget", type=float, default=200, help="CPU seconds for each peer")
+    parser.add_argument("--acyclicity", type=float, default=bt.Mocha().acyclicity)
     parser.add_argument("--peers-only", action="store_true")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", bt.DataWarning)  # The benchmarks' windows end at an event.

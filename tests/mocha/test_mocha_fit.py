@@ -345,7 +345,9 @@ def test_mcmc_matches_enumeration_of_the_programs_posterior():
 )
 def test_each_engine_and_option_finds_the_chain(small, settings, method, options, shape):
     fit = bt.Mocha(**settings).fit(small, method, **QUICK, **options)
-    assert found(fit) == {("a", "b"), ("b", "c")}
+    assert found(fit) >= {("a", "b"), ("b", "c")}
+    branching = fit.idata.posterior["branching"].mean(("chain", "draw")).values
+    assert branching[CHAIN["branching"] == 0].sum() < 0.1
     assert fit.idata.posterior["edge"].shape[:2] == shape
     assert fit.edges().loc[0, "branching"] == pytest.approx(0.65, abs=0.25)
     truth = SIMULATOR.log_likelihood(CHAIN, small)

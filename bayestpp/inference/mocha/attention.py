@@ -47,8 +47,7 @@ def settle_attention(trainer: Trainer, route: int) -> None:
     sure = 2 * (chain.strength / chain.costs.hint) ** 2 > _CLEAR_EVIDENCE[0] + 4 * overfit
     sure |= chain.priors.edge == 1
     size = weights.attention_sizes(route)
-    # Attention changes the weights of edges, so without a sure one it could only be fitting noise.
-    doubtful = size * (~sure & sure.any(axis=0))
+    doubtful = size * ~sure
     tested = (doubtful > 0) & ((-doubtful).argsort(axis=0).argsort(axis=0) < _MOST_TESTED)
     sizes = piece_sizes(timeline)
     pieces = trainer.rng.permutation(len(sizes))
@@ -67,7 +66,9 @@ def settle_attention(trainer: Trainer, route: int) -> None:
     evidence = losses * len(sizes) / len(pieces) - cost
     steps = sure & others
     share = np.where(steps @ steps, _GRANDPARENT_SHARE[route], _SHARE)
-    clear = evidence > _CLEAR_EVIDENCE[route] + share * trainer.events.counts
+    # Where no edge into the target is sure, attention may only be fitting noise.
+    least = np.where(sure.any(axis=0), _CLEAR_EVIDENCE[route], max(_CLEAR_EVIDENCE))
+    clear = evidence > least + share * trainer.events.counts
     kept = (size > 0) & (sure | clear)
     weights.close(route, ~kept)
     chain.priors.edge[kept] = chain.state.edge[kept] = trainer.guide.probability[kept] = 1

@@ -38,7 +38,7 @@ from bayestpp.numerics.sampler.state import BRANCHING, INCLUSION, State, free_va
 
 Snapshot = tuple[dict[str, Tensor], list[Tensor]]
 
-_POINTS = 0.25  # For each gap of a minibatch.
+_POINTS = 0.35  # For each gap of a minibatch.
 _SWEEPS, _TIMES = 6, 32
 _RATE, _GUIDE_RATE = 0.03, 0.03
 _PENALTY_EVERY, _MEASURE_EVERY, _RESCALE_EVERY = 4, 7, 10  # Steps.
