@@ -26,8 +26,8 @@ def read_alarms(frame):
 
 
 def ours(model, **options):
-    def run(frame, _folder):
-        fit = model.fit(read_alarms(frame), seed=0, progress=False, **options)
+    def run(frame, _folder, seed):
+        fit = model.fit(read_alarms(frame), seed=seed, progress=False, **options)
         probability, branching = edge_matrices(fit)
         # Most probabilities are 0 or 1, so ties are ranked by branching, as `fit.edges` does.
         return probability, probability.round(2) + 1e-3 * branching / branching.max()
@@ -35,7 +35,7 @@ def ours(model, **options):
     return run
 
 
-def ttpm(frame, folder):
+def ttpm(frame, folder, _seed):
     """gCastle's defaults, with one hop along the device links where the set has them."""
     from castle.algorithms import TTPM
 
@@ -48,7 +48,7 @@ def ttpm(frame, folder):
 
 
 METHODS = {
-    "every edge": lambda frame, _: (np.ones((frame["alarm_id"].nunique(),) * 2),) * 2,
+    "every edge": lambda frame, *_: (np.ones((frame["alarm_id"].nunique(),) * 2),) * 2,
     "Mocha": ours(bt.Mocha()),
     "DelayedHawkes": ours(bt.DelayedHawkes(), chains=2, warmup=100, draws=200),
     "TTPM": ttpm,
@@ -59,6 +59,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     print("set  method         edges     F1  precision  AUROC  by probability alone  CPU s")
     for name in arguments.sets:
@@ -67,7 +68,7 @@ if __name__ == "__main__":
         truth = off_diagonal(np.load(folder / "DAG.npy")) > 0
         for method in arguments.methods:
             start = time.process_time()
-            probability, rank = map(off_diagonal, METHODS[method](frame, folder))
+            probability, rank = map(off_diagonal, METHODS[method](frame, folder, arguments.seed))
             precision, f1 = precision_and_f1(probability > 0.5, truth)
             print(
                 f"{name}  {method:13}  {(probability > 0.5).sum():5}  {f1:.3f}  {precision:9.3f}  "

@@ -227,3 +227,11 @@ def test_specified_delays_far_apart_are_both_kept():
     np.testing.assert_allclose(
         (dynamics.mixture @ dynamics.kernel.rates**-2)[0, 1:], [0.1, 20], rtol=0.02
     )
+
+
+def test_many_types_with_no_edges_are_poisson():
+    baseline = np.random.default_rng(0).uniform(0.05, 0.5, 30)
+    events = bt.Mocha().simulate(
+        {"baseline": baseline, "branching": 0, "decay": 1}, sequences=50, end=10, seed=0
+    )
+    assert stats.chisquare(events.counts, 500 * baseline, sum_check=False).pvalue > 1e-3

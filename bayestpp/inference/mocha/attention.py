@@ -64,7 +64,7 @@ def settle_attention(trainer: Trainer, route: int) -> None:
         without, tested, timeline, trainer.memory, background, pieces, trainer.sampling(0.7)
     )
     evidence = losses * len(sizes) / len(pieces) - cost
-    steps = sure & others
+    steps = (sure | (chain.strength > 5 * chain.costs.hint)) & others
     share = np.where(steps @ steps, _GRANDPARENT_SHARE[route], _SHARE)
     # Where no edge into the target is sure, attention may only be fitting noise.
     least = np.where(sure.any(axis=0), _CLEAR_EVIDENCE[route], max(_CLEAR_EVIDENCE))

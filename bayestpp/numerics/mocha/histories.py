@@ -91,10 +91,11 @@ class Histories:
             fade = dynamics.kernel.fade(age, span, aged)
             never = dynamics.tensor(seen.never[:, paths])
             counts = [fade * state for state in seen.states[:, paths].unbind(2)]
+            # Not the ages, whose rounding could change their order within a stretch.
+            release = seen.release[:, paths]
+            rank = dynamics.tensor((release.max(axis=0) - release) / dynamics.unit)
             middle = age + (dynamics.tensor(self.tick / dynamics.unit)[:, None] + span) / 2
-            recency = Recency(
-                middle, never, ages[0] + 1e30 * never, counts[0], since_start + span / 2
-            )
+            recency = Recency(middle, never, rank + 1e30 * never, counts[0], since_start + span / 2)
             yield Seen(members, counts, weigh(dynamics, recency))
 
     def rates(self, views: list[Seen]) -> Floats:

@@ -15,6 +15,7 @@ from bayestpp.numerics.mocha.intensity import Dynamics
 from bayestpp.numerics.mocha.passes import block_size
 from bayestpp.numerics.mocha.timeline import Timeline
 
+_ROUNDING = 1 + 1e-9  # The bound and the rates are summed in different orders.
 _FIRST_CHECK = 512  # Events in one path.
 
 
@@ -56,7 +57,7 @@ def thin(
         base = background.rate[paths] * background.trend[:, step].T
         limits = (now + stretch[paths], steps[step], state.next_change(paths), windows.end[paths])
         until = np.maximum(np.min(limits, axis=0), np.nextafter(now, np.inf))
-        bound = (base + state.rates(list(state.look(paths, now, until)))).sum(axis=1)
+        bound = _ROUNDING * (base + state.rates(list(state.look(paths, now, until)))).sum(axis=1)
         with np.errstate(divide="ignore"):
             proposal = now + rng.standard_exponential(len(paths)) / bound
             stretch[paths] *= np.clip(2 / (bound * stretch[paths]), 0.01, 16) ** 0.5
