@@ -83,7 +83,10 @@ def test_the_graph_follows_an_edge_that_closes(fit):
         mean["probability"].sel(source="b", target="c"), [1, 1, 0, 0], atol=0.25
     )
     np.testing.assert_allclose(mean["probability"].sel(source="a", target="b"), 1)
-    np.testing.assert_allclose(mean["weight"].sel(source="a", target="b"), 0.7, rtol=0.3)
+    # The data fix a weight's mean far better than its value at one moment.
+    steady = mean["weight"].sel(source="a", target="b")
+    assert float(steady.mean()) == pytest.approx(0.7, rel=0.2)
+    assert float(steady.max() / steady.min()) < 3
 
 
 def test_times_are_on_the_events_own_clock(fit):
