@@ -62,6 +62,7 @@ def fit(
     """See `DelayedHawkes.fit` and `Mocha.fit`."""
     engines = MOCHA_ENGINES if isinstance(model, Mocha) else ENGINES
     _check_options(engines, method, options)
+    events = model.prepare(events)
     resolved = model.resolve(events)
     if len(events.types) > MAX_TYPES:
         raise ValueError(

@@ -94,9 +94,10 @@ def log_likelihood(parameters, events):
             width = min(full("onset_width", pair, 0.0)[source, target], 2 * lag)
             kernel = own_tick, decay[source, target], lag, width
             for cause in events.time[slice(*events.offsets[source, s : s + 2])]:
-                free = cause + own_tick
+                known = events.exogenous[source]
+                free = -np.inf if known else cause + own_tick
                 for i, effect in enumerate(effects):
-                    if effect <= cause or effect < free - 1e-9 * own_tick:
+                    if (effect <= cause - known * tick) or effect < free - 1e-9 * own_tick:
                         continue
                     gap = effect - cause
                     if tick:
@@ -108,7 +109,7 @@ def log_likelihood(parameters, events):
                         rates[i] += branching[source, target] * over_cause(
                             delay_density, gap, *kernel
                         )
-                if tick:
+                if tick and not known:
                     phase = events.phase[target, s]
                     free = phase + tick * math.ceil((free - phase) / tick - 1e-9)
                 for low, high in intervals:

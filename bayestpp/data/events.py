@@ -3,28 +3,27 @@
 import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayestpp.data.grids import (
-    Intervals,
-    align_to_grids,
-    observed_intervals,
-    offsets_from_sizes,
-    whole_windows,
-)
+from bayestpp.data import risk as risks
+from bayestpp.data.grids import Intervals, align_to_grids, single_intervals, window_bounds
 from bayestpp.data.labels import as_index, listing, locate
 from bayestpp.data.table import tabulate
 from bayestpp.data.ticks import MAJORITY, on_grid
-from bayestpp.data.times import is_numeric
+from bayestpp.data.times import elapsed, is_numeric
 from bayestpp.data.units import convert, describe, standard_unit
 from bayestpp.exceptions import DataWarning
-from bayestpp.numerics.ragged import cells_of
+from bayestpp.numerics.ragged import cells_of, gather
 
 _TYPES_SHOWN = 12
+_BY_TYPE = ("resolution", "align", "once", "exogenous")
+_BY_SEQUENCE = ("sequences", "duration", "origin", "has_end", "opens")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -41,21 +40,31 @@ class Events:
     sequences : pandas.Index
         The S sequence labels, sorted, including those with no events.
     time : numpy.ndarray, shape (n,)
-        Time since the window's start, ordered by type, sequence and time.
+        The start of each event's tick, since the window's start; by type, sequence and time.
     offsets : numpy.ndarray, shape (D, S + 1)
         The events of type ``d`` in sequence ``s`` are ``offsets[d, s]:offsets[d, s + 1]``.
-    scored : numpy.ndarray, shape (n,)
-        False for history, which excites later events but is not itself modelled.
     duration : numpy.ndarray, shape (S,)
         Each window's length.
     origin : pandas.Index
         Each window's start, as a number or a date-time.
+    has_start : bool
+        If false, the events at a window's first instant are history.
+    has_end : numpy.ndarray, shape (S,)
+        Where false, the window takes in the whole tick of its last event.
+    opens : numpy.ndarray, shape (S,)
+        When scoring begins: 0, or the time of a `split`.
     resolution : numpy.ndarray, shape (D,)
-        Each type's tick, 0 if exact. A recorded time t means ``[t, t + tick)``.
+        Each type's tick, 0 if exact.
     phase : numpy.ndarray, shape (D, S)
         Tick boundaries lie at ``phase + k * tick``, with ``0 <= phase < tick``; 0 if exact.
-    intervals : Intervals
-        When each type is observed in each sequence.
+    align : numpy.ndarray, shape (D,)
+        Where in its tick a type is recorded, from 0 for the start to 1 for the end.
+    once, exogenous : numpy.ndarray, shape (D,)
+        The types that occur at most once, and those that a model has marked as not its own.
+    risk : Intervals or None
+        The ``at_risk`` table, in recorded time since the window's start.
+    covariates : pandas.DataFrame
+        By sequence.
     unit : str or None
         The unit of all these times, if known.
     """
@@ -64,12 +73,18 @@ class Events:
     sequences: pd.Index
     time: np.ndarray
     offsets: np.ndarray
-    scored: np.ndarray
     duration: np.ndarray
     origin: pd.Index
+    has_start: bool
+    has_end: np.ndarray
+    opens: np.ndarray
     resolution: np.ndarray
     phase: np.ndarray
-    intervals: Intervals
+    align: np.ndarray
+    once: np.ndarray
+    exogenous: np.ndarray
+    risk: Intervals | None
+    covariates: pd.DataFrame
     unit: str | None
 
     @classmethod
@@ -85,6 +100,10 @@ class Events:
         types: Iterable | None = None,
         unit: str | None = None,
         resolution: Any = None,
+        align: Any = None,
+        at_risk: pd.DataFrame | None = None,
+        once: Iterable = (),
+        covariates: Any = None,
         time_format: str | None = None,
         decimal: str | None = None,
     ) -> Self:
@@ -108,6 +127,16 @@ class Events:
             date-times the default follows the typical gap between events.
         resolution : float, str, pandas.Timedelta or mapping, optional
             The clock's tick, for all types or by type; 0 means exact. Inferred where not given.
+        align : {"start", "middle", "end"} or mapping, optional
+            Where in its tick an event is recorded, for all types or by type. By default a time t
+            means ``[t, t + tick)``.
+        at_risk : pandas.DataFrame, optional
+            Rows of ``sequence, type, start, end``, with blanks for open ends. The types that it
+            names can occur only in these intervals.
+        once : iterable
+            Types that occur at most once in a sequence.
+        covariates : list of str or pandas.DataFrame, optional
+            Columns that are constant within a sequence, or a table indexed by sequence.
         time_format : str, optional
             A ``strptime`` format, for dates in text that are ambiguous or unusual.
         decimal : {".", ","}, optional
@@ -129,10 +158,15 @@ class Events:
             types=types,
             unit=unit,
             resolution=resolution,
+            align=align,
+            at_risk=at_risk,
+            once=once,
+            covariates=covariates,
             time_format=time_format,
             decimal=decimal,
         )
-        return cls(**fields)._in_unit(unit)
+        events = cls(**fields)
+        return events._shifted(events.shift)._in_unit(unit).checked()
 
     @classmethod
     def from_arrays(
@@ -159,18 +193,72 @@ class Events:
             sequences=pd.RangeIndex(sequence_count),
             time=time,
             offsets=offsets,
-            scored=np.ones(len(time), dtype=bool),
             duration=duration,
             origin=pd.Index(np.zeros(sequence_count)),
+            has_start=True,
+            has_end=np.ones(sequence_count, bool),
+            opens=np.zeros(sequence_count),
             resolution=np.full(type_count, resolution, dtype=np.float64),
             phase=np.zeros((type_count, sequence_count)),
-            intervals=whole_windows(duration, type_count),
+            align=np.zeros(type_count),
+            once=np.zeros(type_count, bool),
+            exogenous=np.zeros(type_count, bool),
+            risk=None,
+            covariates=pd.DataFrame(index=pd.RangeIndex(sequence_count)),
             unit=standard_unit(unit),
         )
 
     def __len__(self) -> int:
         """Count all events, history included."""
         return len(self.time)
+
+    @property
+    def shift(self) -> np.ndarray:
+        """By type, the time from a tick's start to where its events are recorded."""
+        return self.align * self.resolution
+
+    @cached_property
+    def recorded(self) -> np.ndarray:
+        """Each event's recorded time, since the window's start."""
+        return self.time + self._by_event(self.shift) if self.shift.any() else self.time
+
+    @cached_property
+    def scored(self) -> np.ndarray:
+        """False for history and exogenous events, which excite but are not themselves modelled."""
+        scored = self.time >= 0 if self.has_start else self.time > 0
+        if self.opens.any():
+            scored &= self.time >= self.opens[cells_of(self.offsets)[1]]
+        return scored & ~self._by_event(self.exogenous) if self.exogenous.any() else scored
+
+    @cached_property
+    def spells(self) -> tuple[Intervals, np.ndarray]:
+        """The at-risk intervals in true time, and by type whether an event ends its interval."""
+        if self.risk is None:
+            return risks.always(self.phase.shape), np.zeros(len(self.types), bool)
+        return risks.in_true_time(
+            self.risk, self.recorded, self.offsets, self.resolution, self.shift
+        )
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ``[type, sequence]`` ends of the window, in true time."""
+        last = self.duration - self.shift[:, None] * ~self.has_end
+        low, high = window_bounds(last, self.resolution, self.phase, self.has_start, self.has_end)
+        return np.minimum(np.maximum(low, self.opens), high), high
+
+    @cached_property
+    def intervals(self) -> Intervals:
+        """When each type is observed, and can occur, in each sequence."""
+        low, high = self.bounds
+        if self.risk is None and not (self.once | self.exogenous).any():
+            return single_intervals(low, high)
+        high = np.minimum(high, self.first_times() + self.resolution[:, None])
+        return risks.clipped(self.spells[0], low, np.where(self.exogenous[:, None], low, high))
+
+    def first_times(self) -> np.ndarray:
+        """``[type, sequence]``: when a type that occurs `once` did so, and otherwise infinity."""
+        occurred = self.once[:, None] & (np.diff(self.offsets) > 0)
+        return np.where(occurred, np.append(self.time, 0.0)[self.offsets[:, :-1]], np.inf)
 
     @property
     def counts(self) -> np.ndarray:
@@ -181,25 +269,31 @@ class Events:
     @property
     def exposure(self) -> float:
         """The total length of the windows."""
-        return float(self.duration.sum())
+        return float((self.duration - self.opens).clip(min=0).sum())
 
     def to_frame(self) -> pd.DataFrame:
         """Return ``sequence, time, type`` on the original clock, ordered by sequence and time."""
-        type_code, sequence = cells_of(self.offsets)
-        order = np.lexsort((self.time, sequence))
+        kind, sequence = (index[self.order] for index in cells_of(self.offsets))
         return pd.DataFrame(
             {
-                "sequence": self.sequences[sequence[order]],
-                "time": self._on_original_clock(self.time[order], sequence[order]),
-                "type": as_index(self.types)[type_code[order]],
+                "sequence": self.sequences[sequence],
+                "time": self.on_own_clock(self.recorded[self.order], sequence),
+                "type": as_index(self.types)[kind],
             }
         )
 
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The position in `time` of each row of `to_frame`."""
+        return np.lexsort((self.recorded, cells_of(self.offsets)[1]))
+
     def windows(self) -> pd.DataFrame:
         """Return each sequence's ``start`` and ``end`` on the original clock."""
-        end = self._on_original_clock(self.duration, np.arange(len(self.sequences)))
-        index = self.sequences.rename("sequence")
-        return pd.DataFrame({"start": self.origin, "end": end}, index=index)
+        start, end = (
+            self.on_own_clock(time, np.arange(len(self.sequences)))
+            for time in (np.minimum(self.opens, self.duration), self.duration)
+        )
+        return pd.DataFrame({"start": start, "end": end}, index=self.sequences.rename("sequence"))
 
     def select(self, sequence_labels: Iterable) -> Self:
         """Keep the named sequences, in sorted order, with all types and their ticks."""
@@ -215,6 +309,112 @@ class Events:
     def take(self, positions: ArrayLike) -> Self:
         """Keep the sequences at these positions, in this order."""
         return self._take(np.arange(len(self.types)), np.asarray(positions))
+
+    def hold_out(self, share: float = 0.2, seed: int | None = 0) -> tuple[Self, Self]:
+        """Split by sequence: those to fit, and a random ``share`` to test on."""
+        count = round(_checked_share(share) * len(self.sequences))
+        if not 0 < count < len(self.sequences):
+            raise ValueError(
+                f"A share of {share} of {_counted(len(self.sequences), 'sequence')} leaves one "
+                "part empty. Use `split` to cut by time."
+            )
+        order = np.random.default_rng(seed).permutation(len(self.sequences))
+        return self.take(np.sort(order[count:])), self.take(np.sort(order[:count]))
+
+    def split(
+        self, at: Any = None, *, share: float | None = None, since_start: bool = False
+    ) -> tuple[Self, Self]:
+        """Split by time: the events before, and those after with the earlier ones as history.
+
+        Parameters
+        ----------
+        at : number, date-time or duration
+            As for `since_start`.
+        share : float
+            Instead of ``at``, the share of each window that comes before.
+        since_start : bool
+        """
+        if (at is None) == (share is None) or np.ndim(at):
+            raise ValueError("Give one time as `at`, or else a `share` of each window.")
+        cut = (
+            self.since_start(at, since_start)[1][:, 0]
+            if share is None
+            else _checked_share(share) * self.duration
+        )
+        opens = np.where(cut > self.duration, np.inf, np.maximum(cut, self.opens))
+        return self.until(cut), replace(self, opens=opens)
+
+    def until(self, cut: np.ndarray) -> Self:
+        """The events before each sequence's own time since its start, where its window ends."""
+        kept = np.flatnonzero(self.time < cut[cells_of(self.offsets)[1]])
+        return replace(
+            self,
+            time=self.time[kept],
+            offsets=np.searchsorted(kept, self.offsets),
+            duration=cut.clip(0, self.duration),
+            has_end=self.has_end | (cut <= self.duration),
+        )
+
+    @cached_property
+    def unsplit(self) -> Self:
+        """The later part of a `split`, with the earlier one scored again."""
+        return replace(self, opens=np.zeros(len(self.opens))) if self.opens.any() else self
+
+    def since_start(self, at: Any, already: bool = False) -> tuple[pd.Index, np.ndarray]:
+        """Read some times. Returns them as an index, and ``[sequence, time]`` since each start.
+
+        Numbers are on the events' own clock, unless that has dates or they count from the start
+        ``already``. Durations count from the start.
+        """
+        labels = pd.Index(at if np.ndim(at) else [at])
+        try:
+            if pd.api.types.is_numeric_dtype(labels):
+                absolute = is_numeric(self.origin) and not already
+                time = labels.to_numpy(float) - (self.origin.to_numpy()[:, None] if absolute else 0)
+            else:
+                if isinstance(labels, pd.TimedeltaIndex):
+                    seconds = elapsed(labels, pd.Timedelta(0))
+                else:
+                    labels, first = pd.DatetimeIndex(labels), self.origin[0]
+                    seconds = elapsed(labels, first) - elapsed(self.origin, first)[:, None]
+                time = convert(seconds, "s", self.unit or "")
+        except (TypeError, ValueError, KeyError):
+            time = np.full(1, np.nan)
+        if not (np.isfinite(time).all() and len(labels)):
+            dated = "date-times like the events', or times since the start"
+            raise ValueError(
+                f"at must be one or more {'numbers' if is_numeric(self.origin) else dated}; got "
+                f"{at!r}."
+            )
+        return labels, np.broadcast_to(time, (len(self.sequences), len(labels)))
+
+    def on_own_clock(self, time: np.ndarray, sequence: np.ndarray) -> pd.Index:
+        """Turn times since these sequences' starts into numbers or dates, as they were given."""
+        if is_numeric(self.origin):
+            return self.origin[sequence] + time
+        assert self.unit is not None
+        microseconds = np.rint(convert(time, self.unit, "ms") * 1000)
+        microseconds[~(np.abs(microseconds) < 1e17)] = np.nan
+        return self.origin[sequence] + pd.TimedeltaIndex(microseconds.astype("timedelta64[us]"))
+
+    def checked(self) -> Self:
+        """These events, once it is clear that they obey ``once`` and ``at_risk``."""
+        problems = {}
+        if self.once.any():
+            kind, sequence = cells_of(self.offsets)
+            again = self.once[kind] & (np.arange(len(self)) > self.offsets[kind, sequence])
+            problems["is the second of a type that is listed in `once`"] = again
+        if self.risk is not None:
+            stray = risks.outside(self.spells[0], self.time, self.offsets, self.resolution)
+            problems["lies outside its intervals in `at_risk`"] = stray & self.scored
+        for problem, marked in problems.items():
+            if marked.any():
+                sequence, time, label = self.to_frame().iloc[marked[self.order].argmax()]
+                raise ValueError(
+                    f"The event {listing([label])} at {time} in sequence {listing([sequence])} "
+                    f"{problem}."
+                )
+        return self
 
     def conform(self, types: Iterable, unit: str | None) -> Self:
         """Match these events to a fit's types and unit.
@@ -249,10 +449,37 @@ class Events:
         return replace(events, unit=unit or self.unit)
 
     def like(self, other: "Events") -> Self:
-        """These events with the types, unit and clocks of ``other``; see `conform`."""
-        return self.conform(other.types, other.unit)._on_clock(other.resolution)
+        """These events with the types, unit, clocks and rules of ``other``; see `conform`."""
+        events = self.conform(other.types, other.unit)._on_clock(other.resolution, other.align)
+        if (lacking := other._restricted() & ~events._restricted()).any():
+            raise ValueError(
+                f"The fit has at-risk intervals for {listing(as_index(other.types)[lacking])}, so "
+                "these events need them too. Pass at_risk."
+            )
+        once = events.once | other.once
+        if (once != events.once).any() or (events.exogenous != other.exogenous).any():
+            return replace(events, once=once, exogenous=other.exogenous).checked()
+        return events
 
-    def _on_clock(self, resolution: np.ndarray) -> Self:
+    def _restricted(self) -> np.ndarray:
+        if self.risk is None:
+            return np.zeros(len(self.types), bool)
+        open_ended = np.isinf(self.risk.low) & np.isinf(self.risk.high)
+        kind = cells_of(self.risk.offsets)[0]
+        return np.bincount(kind[open_ended], minlength=len(self.types)) < len(self.sequences)
+
+    def _by_event(self, by_type: np.ndarray) -> np.ndarray:
+        return np.repeat(by_type, self.offsets[:, -1] - self.offsets[:, 0])
+
+    def _shifted(self, shift: np.ndarray) -> Self:
+        """Move each type's events and ticks back."""
+        if not shift.any():
+            return self
+        tick = np.where(self.resolution > 0, self.resolution, 1.0)[:, None]
+        phase = (self.phase - shift[:, None] % tick) % tick
+        return replace(self, time=self.time - self._by_event(shift), phase=phase)
+
+    def _on_clock(self, resolution: np.ndarray, align: np.ndarray) -> Self:
         """Take each of these ticks that is coarser, unless the type's events contradict it.
 
         A few events cannot show their own clock, so new ones are read on the clock of a fit.
@@ -265,20 +492,16 @@ class Events:
             ]
             if on_grid(gaps, resolution[d]).sum() >= MAJORITY * len(gaps):
                 ticks[d] = resolution[d]
-        if np.array_equal(ticks, self.resolution):
+        align = np.where(self.align > 0, self.align, align)
+        if np.array_equal(ticks, self.resolution) and np.array_equal(align, self.align):
             return self
-        sequence = cells_of(self.offsets)[1]
-        has_start = not np.isin(sequence, sequence[(self.time == 0) & ~self.scored]).all()
-        has_end = not np.isin(sequence, sequence[self.time == self.duration[sequence]]).all()
         time, duration, phase = align_to_grids(
-            self.time, self.offsets, self.duration, ticks, np.zeros(len(self.duration))
+            self.recorded, self.offsets, self.duration, ticks, np.zeros(len(self.duration))
         )
-        intervals = observed_intervals(
-            duration, ticks, phase, has_start or not len(self), has_end or not len(self)
+        events = replace(
+            self, time=time, duration=duration, resolution=ticks, phase=phase, align=align
         )
-        return replace(
-            self, time=time, duration=duration, resolution=ticks, phase=phase, intervals=intervals
-        )
+        return events._shifted(events.shift)
 
     def __repr__(self) -> str:
         unit = f" {self.unit}" if self.unit else ""
@@ -297,82 +520,76 @@ class Events:
         names = [str(label)[:40] for label in self.types[:_TYPES_SHOWN]]
         width = max(map(len, ["type", *names]))
         lines.append(f"  {'type':<{width}}  {'scored':>9}  tick")
-        for name, count, tick in zip(names, counts, self.resolution, strict=False):
+        rules = {
+            "recorded at its middle": self.align == 0.5,
+            "recorded at its end": self.align == 1,
+            "at risk in intervals": self._restricted(),
+            "once": self.once,
+            "exogenous": self.exogenous,
+        }
+        for d, (name, count, tick) in enumerate(zip(names, counts, self.resolution, strict=False)):
             clock = describe(tick, self.unit) if tick else "exact"
+            clock = ", ".join([clock, *(rule for rule, applies in rules.items() if applies[d])])
             lines.append(f"  {name:<{width}}  {count:>9,}  {clock}")
         if len(self.types) > len(names):
             lines.append(f"  and {len(self.types) - len(names)} more")
+        if len(self.covariates.columns):
+            lines.append(f"covariates: {listing(self.covariates.columns)}")
         return "\n".join(lines)
 
-    def _on_original_clock(self, time: np.ndarray, sequence: np.ndarray) -> pd.Index:
-        if is_numeric(self.origin):
-            return self.origin[sequence] + time
-        assert self.unit is not None
-        microseconds = np.rint(convert(time, self.unit, "ms") * 1000).astype("timedelta64[us]")
-        return self.origin[sequence] + pd.TimedeltaIndex(microseconds)
-
     def _in_unit(self, unit: str | None) -> Self:
-        old = self.unit
+        old, risk = self.unit, self.risk
         if old is None or unit is None or old == unit:
             return self
-        low, high, offsets = self.intervals
-        return replace(
-            self,
-            time=convert(self.time, old, unit),
-            duration=convert(self.duration, old, unit),
-            origin=convert(self.origin, old, unit) if is_numeric(self.origin) else self.origin,
-            resolution=convert(self.resolution, old, unit),
-            phase=convert(self.phase, old, unit),
-            intervals=Intervals(convert(low, old, unit), convert(high, old, unit), offsets),
-            unit=unit,
-        )
+        times = ["time", "duration", "opens", "resolution", "phase"]
+        times += ["origin"] * is_numeric(self.origin)
+        if risk is not None:
+            risk = Intervals(convert(risk.low, old, unit), convert(risk.high, old, unit), risk[2])
+        converted = {name: convert(getattr(self, name), old, unit) for name in times}
+        return replace(self, **converted, risk=risk, unit=unit)
 
     def _with_empty_type(self) -> Self:
         """Append an exact type that is observed throughout and never occurs."""
-        own, extra = self.intervals, whole_windows(self.duration, 1)
+        extra, risk = risks.always((1, len(self.sequences))), self.risk
+        if risk is not None:
+            risk = Intervals(
+                np.append(risk.low, extra.low),
+                np.append(risk.high, extra.high),
+                np.vstack([risk.offsets, extra.offsets + len(risk.low)]),
+            )
+        padded: dict[str, Any] = {name: np.pad(getattr(self, name), (0, 1)) for name in _BY_TYPE}
         return replace(
             self,
+            **padded,
             types=(*self.types, None),
             offsets=np.vstack([self.offsets, np.full_like(extra.offsets, len(self))]),
-            resolution=np.append(self.resolution, 0.0),
-            phase=np.vstack([self.phase, extra.low]),
-            intervals=Intervals(
-                np.concatenate([own.low, extra.low]),
-                np.concatenate([own.high, extra.high]),
-                np.vstack([own.offsets, extra.offsets + len(own.low)]),
-            ),
+            phase=np.pad(self.phase, ((0, 1), (0, 0))),
+            risk=risk,
         )
 
     def _take(self, types: np.ndarray, sequences: np.ndarray) -> Self:
         """Keep the types and sequences at these positions."""
-        kept, offsets = _gather(self.offsets, types, sequences)
-        spans, span_offsets = _gather(self.intervals.offsets, types, sequences)
+        (kept, offsets), risk = gather(self.offsets, types, sequences), self.risk
+        if risk is not None:
+            spans, span_offsets = gather(risk.offsets, types, sequences)
+            risk = Intervals(risk.low[spans], risk.high[spans], span_offsets)
         return replace(
             self,
+            **{name: getattr(self, name)[types] for name in _BY_TYPE},
+            **{name: getattr(self, name)[sequences] for name in _BY_SEQUENCE},
             types=tuple(self.types[d] for d in types),
-            sequences=self.sequences[sequences],
             time=self.time[kept],
             offsets=offsets,
-            scored=self.scored[kept],
-            duration=self.duration[sequences],
-            origin=self.origin[sequences],
-            resolution=self.resolution[types],
             phase=self.phase[np.ix_(types, sequences)],
-            intervals=Intervals(
-                self.intervals.low[spans], self.intervals.high[spans], span_offsets
-            ),
+            risk=risk,
+            covariates=self.covariates.iloc[sequences],
         )
 
 
-def _gather(
-    offsets: np.ndarray, types: np.ndarray, sequences: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the positions of the items in some cells of a ragged table, and their new offsets."""
-    first = offsets[np.ix_(types, sequences)]
-    sizes = offsets[np.ix_(types, sequences + 1)] - first
-    new_offsets = offsets_from_sizes(sizes)
-    moved_by = np.repeat((first - new_offsets[:, :-1]).ravel(), sizes.ravel())
-    return np.arange(len(moved_by)) + moved_by, new_offsets
+def _checked_share(share: float) -> float:
+    if not (isinstance(share, Real) and 0 < share < 1):
+        raise ValueError(f"share must be between 0 and 1; got {share!r}.")
+    return share
 
 
 def _counted(count: int, noun: str) -> str:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestpp.data.ticks import MAJORITY, TOLERANCE, off_grid, on_grid, subsample
+from bayestpp.numerics.ragged import offsets_from_sizes
 
 _FLOAT_NOISE = 1e-9  # in ticks
 
@@ -25,35 +26,20 @@ class Intervals(NamedTuple):
     offsets: np.ndarray
 
 
-def offsets_from_sizes(sizes: np.ndarray) -> np.ndarray:
-    """Turn ``[type, sequence]`` sizes into ``[type, sequence + 1]`` offsets."""
-    types, sequences = sizes.shape
-    bounds = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
-    return bounds[np.arange(types)[:, None] * sequences + np.arange(sequences + 1)]
-
-
 def single_intervals(low: np.ndarray, high: np.ndarray) -> Intervals:
     """Make one interval for each type and sequence from ``[type, sequence]`` ends."""
     return Intervals(low.ravel(), high.ravel(), offsets_from_sizes(np.ones(low.shape, np.int64)))
 
 
-def whole_windows(duration: np.ndarray, types: int) -> Intervals:
-    """Observe every type throughout every window."""
-    return single_intervals(np.zeros((types, len(duration))), np.tile(duration, (types, 1)))
-
-
-def observed_intervals(
-    duration: np.ndarray, ticks: np.ndarray, phase: np.ndarray, has_start: bool, has_end: bool
-) -> Intervals:
-    """Observe a ticked type from its first scored tick and, lacking an end, to its last."""
+def window_bounds(
+    last: np.ndarray, ticks: np.ndarray, phase: np.ndarray, has_start: bool, has_end: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Observe a ticked type from its first scored tick and, lacking an end, to that of ``last``."""
     ticked = ticks[:, None] > 0
     tick = np.where(ticked, ticks[:, None], 1.0)
     low = phase if has_start else np.where(ticked & (phase == 0), tick, phase)
-    high = np.broadcast_to(duration, phase.shape)
-    if not has_end:
-        passed = np.floor((duration - phase) / tick + _FLOAT_NOISE) + 1
-        high = np.where(ticked, phase + passed * tick, high)
-    return single_intervals(np.minimum(low, high), np.array(high))
+    passed = np.floor((last - phase) / tick + _FLOAT_NOISE) + 1
+    return low, np.where(ticked & ~has_end, phase + passed * tick, last)
 
 
 def align_to_grids(

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from bayestpp.data import windows
-from bayestpp.data.grids import align_to_grids, observed_intervals, offsets_from_sizes
+from bayestpp.data.covariates import read_covariates
+from bayestpp.data.grids import align_to_grids
 from bayestpp.data.labels import (
     as_index,
     column_position,
@@ -23,10 +24,12 @@ from bayestpp.data.labels import (
     sort_labels,
     warn_of_lookalikes,
 )
+from bayestpp.data.risk import read_align, read_risk, type_positions
 from bayestpp.data.ticks import infer_ticks, subsample
 from bayestpp.data.times import elapsed, is_numeric, parse_times
 from bayestpp.data.units import convert, natural_unit, standard_unit
 from bayestpp.exceptions import DataWarning
+from bayestpp.numerics.ragged import offsets_from_sizes
 
 
 def tabulate(
@@ -40,12 +43,17 @@ def tabulate(
     types: Iterable | None,
     unit: str | None,
     resolution: Any,
+    align: Any,
+    at_risk: pd.DataFrame | None,
+    once: Iterable,
+    covariates: Any,
     time_format: str | None,
     decimal: str | None,
 ) -> tuple[dict[str, Any], str | None]:
     """Compute the fields of `Events`, and the unit that they are to be converted to.
 
-    The keywords are those of `Events.from_frame`. Date-times come back in seconds.
+    The keywords are those of `Events.from_frame`. Date-times come back in seconds, and each time as
+    it was recorded, wherever in its tick that is.
     """
     unit = standard_unit(unit)
     columns = list(frame.columns)
@@ -96,17 +104,30 @@ def tabulate(
     event_time, duration, phase = align_to_grids(
         since_start[by_type], offsets, duration, ticks, shift
     )
+    risk = None
+    if at_risk is not None:
+        listed = any(isinstance(bound, pd.Series | Mapping) for bound in (start, end))
+        risk = read_risk(
+            at_risk, (sequence, type), type_labels, sequences, origin, time_format, listed
+        )
+    single = type_positions(() if once is None else once, type_labels, "once")
     fields = {
         "types": type_labels,
         "sequences": sequences,
         "time": event_time,
         "offsets": offsets,
-        "scored": event_time > 0 if start is None else event_time >= 0,
         "duration": duration,
         "origin": origin.rename(None),
+        "has_start": start is not None,
+        "has_end": np.full(len(sequences), end is not None),
+        "opens": np.zeros(len(sequences)),
         "resolution": ticks,
         "phase": phase,
-        "intervals": observed_intervals(duration, ticks, phase, start is not None, end is not None),
+        "align": read_align(align, type_labels),
+        "once": np.isin(np.arange(len(type_labels)), single),
+        "exogenous": np.zeros(len(type_labels), bool),
+        "risk": risk,
+        "covariates": read_covariates(covariates, frame, row_sequence, sequences),
         "unit": working_unit,
     }
     return fields, unit

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayestpp.data.labels import as_index, column_position, listing, locate, matching_columns
-from bayestpp.data.times import is_numeric, parse_times
+from bayestpp.data.times import elapsed, is_numeric, parse_times
 from bayestpp.exceptions import DataWarning
 
 
@@ -57,6 +57,15 @@ def resolve_bound(
             f"{keyword} has no value for sequence {listing(sequences[position < 0], 5)}."
         )
     return _comparable(values[position], times, keyword)
+
+
+def since_origin(
+    column: pd.Series, origin: pd.Index, keyword: str, time_format: str | None = None
+) -> np.ndarray:
+    """Times on the events' clock, each since its own ``origin``; in seconds if they are dates."""
+    if column.empty:
+        return np.empty(0)
+    return elapsed(_comparable(_parse_given(column, time_format), origin, keyword), origin)
 
 
 def _parse_given(column: pd.Series, time_format: str | None) -> pd.Index:

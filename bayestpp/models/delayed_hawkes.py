@@ -50,6 +50,8 @@ class DelayedHawkes(Model):
         The known edges, which are then on. By default the graph is learned.
     forbid : iterable of (source, target)
         Pairs to rule out.
+    exogenous : iterable of labels
+        Types that act but are not modelled, such as treatments and policies.
     baseline : {"flexible", "constant"}
         A flexible baseline has a trend in time since the window's start, and a level for each
         sequence.
@@ -75,6 +77,7 @@ class DelayedHawkes(Model):
     onset: Literal["smooth", "sharp"] = "smooth"
     graph: Pairs | None = None
     forbid: Pairs = ()
+    exogenous: Iterable[Hashable] = ()
     baseline: Literal["flexible", "constant"] = "flexible"
     knots: int | Sequence[float] | None = None
     priors: Mapping[str, Distribution] = field(default_factory=dict, hash=False)
@@ -96,7 +99,7 @@ class DelayedHawkes(Model):
 
     def __call__(self, events: Events) -> Tensor:
         """Run the Pyro program, and return the value of its ``"events"`` site."""
-        return program.run(self.resolve(events), events)
+        return program.run(self.resolve(events), self.prepare(events))
 
     def fit(self, events: Events, method: str = "mcmc", **options: Any) -> "HawkesFit":
         """Fit the model.
@@ -221,6 +224,7 @@ class DelayedHawkes(Model):
         float or torch.Tensor
             A differentiable tensor if any parameter is a tensor that requires a gradient.
         """
+        events = self.prepare(events)
         values, knots = check_parameters(
             parameters, len(events.types), events.duration, self.knots, self.lags
         )
@@ -256,6 +260,7 @@ class DelayedHawkes(Model):
 
         All else is held at ``parameters``, which are as for `log_likelihood`.
         """
+        events = self.prepare(events)
         values, knots = check_parameters(
             parameters, len(events.types), events.duration, self.knots, self.lags
         )

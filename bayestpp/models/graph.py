@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from bayestpp.data.labels import listing, locate
+from bayestpp.data.risk import type_positions
 
 Pairs = Iterable[tuple[Hashable, Hashable]]
 
@@ -34,14 +34,8 @@ def check_pairs(graph: Pairs | None, forbid: Pairs | None) -> tuple[Pairs | None
 def _matrix(types: Sequence[Hashable], pairs: Pairs, argument: str) -> NDArray[np.bool_]:
     labels = [label for pair in pairs for label in pair]
     matrix = np.zeros((len(types), len(types)), dtype=bool)
-    if labels:
-        position = locate(labels, types)
-        if (position < 0).any():
-            raise ValueError(
-                f"{argument}: type {labels[position.argmin()]!r} is unknown. The types are "
-                f"{listing(types)}."
-            )
-        matrix[position[::2], position[1::2]] = True
+    position = type_positions(labels, tuple(types), argument)
+    matrix[position[::2], position[1::2]] = True
     return matrix
 
 

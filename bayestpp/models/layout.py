@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +19,16 @@ FLAT = np.zeros(1)  # The knots of a constant baseline.
 _LAYOUTS: weakref.WeakKeyDictionary[Events, Streams] = weakref.WeakKeyDictionary()
 _TIMELINES: weakref.WeakKeyDictionary[Events, Timeline] = weakref.WeakKeyDictionary()
 _BATCHES: weakref.WeakKeyDictionary[Events, tuple[Ints, Events]] = weakref.WeakKeyDictionary()
+_MARKED: weakref.WeakKeyDictionary[Events, Events] = weakref.WeakKeyDictionary()
+
+
+def with_exogenous(events: Events, marked: np.ndarray) -> Events:
+    """The events with these types as the exogenous ones. Repeated calls give the same object."""
+    if np.array_equal(events.exogenous, marked):
+        return events
+    if events not in _MARKED or not np.array_equal(_MARKED[events].exogenous, marked):
+        _MARKED[events] = replace(events, exogenous=marked)
+    return _MARKED[events]
 
 
 def streams_of(events: Events, knots: Floats) -> Streams:
@@ -31,6 +42,7 @@ def streams_of(events: Events, knots: Floats) -> Streams:
             events.intervals,
             events.resolution,
             events.phase,
+            events.exogenous,
             knots,
         )
     return streams
@@ -96,7 +108,13 @@ def _count_steps(events: Events, finest: Floats) -> int:
     Clusters of triggered events do not repeat, so they are not mistaken for detail.
     """
     types, sizes = len(events.types), np.diff(events.offsets)
-    steps = int(np.clip(np.sqrt(events.counts.mean()), 4, 32 if len(events.sequences) > 3 else 128))
+    steps = int(
+        np.clip(
+            np.sqrt(events.counts[~events.exogenous].mean()),
+            4,
+            32 if len(events.sequences) > 3 else 128,
+        )
+    )
     half = np.repeat(
         (2 * np.arange(types)[:, None] + np.arange(sizes.shape[1]) % 2).ravel(), sizes.ravel()
     )

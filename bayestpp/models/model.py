@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bayestpp.data import Events
+from bayestpp.data.risk import type_positions
 from bayestpp.models import layout
 from bayestpp.models.graph import Pairs, candidate_pairs, check_pairs
 from bayestpp.models.parameters import check_knots, spread
@@ -24,6 +25,7 @@ class Model:
     max_lag: float | None
     graph: Pairs | None
     forbid: Pairs
+    exogenous: Iterable[Hashable]
     baseline: str
     knots: int | Sequence[float] | None
     priors: Mapping[str, Distribution]
@@ -50,7 +52,12 @@ class Model:
         elif knots is not None:
             knots = tuple(check_knots(knots, "knots, if not a positive count,").tolist())
         graph, forbid = check_pairs(self.graph, self.forbid)
+        exogenous = [self.exogenous] if np.isscalar(self.exogenous) else self.exogenous
+        exogenous = tuple(() if exogenous is None else exogenous)
+        for pair in (pair for pair in graph or () if pair[1] in exogenous):
+            raise ValueError(f"graph has {pair!r}, but nothing acts on an exogenous type.")
         for name, value in {
+            "exogenous": exogenous,
             "graph": graph,
             "forbid": forbid,
             "knots": knots,
@@ -72,18 +79,27 @@ class Model:
         """Where the steps of a resolved model's trend begin."""
         return layout.FLAT if self.knots is None else np.array(self.knots)
 
-    def resolve(self, events: Events) -> Self:
-        """Return the model with the ``max_lag`` and ``knots`` that it uses for ``events``."""
+    def prepare(self, events: Events) -> Events:
+        """The events as the model sees them, with its exogenous types marked and not scored."""
         if not isinstance(events, Events):
             raise TypeError(
                 f"Expected Events, not {type(events).__name__}. Make them with Events.from_frame "
                 "or read_events."
             )
+        marked = self._marked(events.types)
+        if marked.all():
+            raise ValueError("Every type is exogenous, so there is nothing to model.")
+        return layout.with_exogenous(events, marked)
+
+    def resolve(self, events: Events) -> Self:
+        """Return the model with the ``max_lag`` and ``knots`` that it uses for ``events``."""
+        events = self.prepare(events)
         knots = None if self.baseline == "constant" else layout.place_knots(events, self.knots)
         return replace(self, max_lag=self.max_lag or layout.default_max_lag(events), knots=knots)  # type: ignore[type-var]
 
     def priors_for(self, events: Events) -> dict[str, Distribution]:
         """The priors in force for ``events``: the defaults, overridden by the user's."""
+        events = self.prepare(events)
         max_lag = self.max_lag or layout.default_max_lag(events)
         defaults = self._default_priors(events, max_lag)
         priors = {name: law for name, law in defaults.items() if name in self._prior_names()}
@@ -95,7 +111,11 @@ class Model:
 
     def candidates(self, types: Sequence[Hashable]) -> NDArray[np.bool_]:
         """The ``[source, target]`` pairs that may have an edge."""
-        return candidate_pairs(types, self.graph, self.forbid)
+        return candidate_pairs(types, self.graph, self.forbid) & ~self._marked(types)
+
+    def _marked(self, types: Sequence[Hashable]) -> NDArray[np.bool_]:
+        exogenous = type_positions(self.exogenous, tuple(types), "exogenous")
+        return np.isin(np.arange(len(types)), exogenous)
 
     def _default_priors(self, events: Events, max_lag: float) -> dict[str, Distribution]:
         return default_priors(events, max_lag)
@@ -131,4 +151,4 @@ def empty_events(
 def filled(empty: Events, time: Floats, offsets: Ints) -> Events:
     """`empty_events` with these true times, recorded on its clocks."""
     time = floor_to_ticks(time, offsets, empty.resolution, empty.phase)
-    return replace(empty, time=time, offsets=offsets, scored=np.ones(len(time), dtype=bool))
+    return replace(empty, time=time, offsets=offsets)

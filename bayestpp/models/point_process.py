@@ -11,10 +11,9 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from bayestpp.data import Events
-from bayestpp.data.grids import offsets_from_sizes
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics.compiled import Floats, Ints
-from bayestpp.numerics.ragged import cells_of
+from bayestpp.numerics.ragged import cells_of, offsets_of
 from bayestpp.numerics.simulate import floor_to_ticks
 
 MAX_EVENTS = 20_000_000
@@ -66,14 +65,9 @@ class PointProcess(dist.TorchDistribution):
         past = _table(events.time, events.offsets)[~events.scored]
         table = np.concatenate([past, as_array(value)])
         order = np.lexsort((table[:, 1], table[:, 0], table[:, 2]))
-        sizes = np.zeros(events.phase.shape, dtype=np.int64)
-        np.add.at(sizes, (table[:, 2].astype(int), table[:, 0].astype(int)), 1)
-        return replace(
-            events,
-            time=table[order, 1],
-            offsets=offsets_from_sizes(sizes),
-            scored=order >= len(past),
-        )
+        kind, sequence = table[:, 2].astype(np.int64), table[:, 0].astype(np.int64)
+        offsets = offsets_of(kind, sequence, events.phase.shape)
+        return replace(events, time=table[order, 1], offsets=offsets)
 
 
 def _table(time: Floats, offsets: Ints) -> Floats:

@@ -47,9 +47,11 @@ def default_priors(events: Events, max_lag: float) -> dict[str, Distribution]:
     """Priors that are the same statement in any unit of time."""
     effects = events.counts + 1.0
     causes = events.offsets[:, -1] - events.offsets[:, 0] + 1.0
-    one = double(1.0)
+    one, (low, high, offsets) = double(1.0), events.intervals
+    exposure = np.diff(np.r_[0, np.cumsum(high - low)][offsets[:, [0, -1]]])[:, 0]
+    exposure = np.where(exposure > 0, exposure, events.exposure or max_lag)
     return {
-        "baseline": dist.Exponential(double((events.exposure or max_lag) / effects)),
+        "baseline": dist.Exponential(double(exposure / effects)),
         "inclusion": dist.Beta(one, one + len(events.types) / 2),
         # A frequent source can have only a few effects of a rare type each.
         "branching": dist.LogNormal(

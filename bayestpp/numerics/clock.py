@@ -1,15 +1,27 @@
-"""Rounded clocks: events whose ticks overlap never excite each other."""
+"""Rounded clocks: events whose ticks overlap never excite each other.
+
+An exogenous source is the exception, since its direction is known.
+"""
 
 import numpy as np
 
 from bayestpp.numerics import kernel
 from bayestpp.numerics.compiled import Floats, compiled, inlined
+from bayestpp.numerics.streams import Streams
 
 
 @inlined
 def clearance(cause_tick: float, effect_tick: float) -> float:
     """The gap in recorded time past which two ticks do not overlap, allowing for rounding."""
     return cause_tick - max(0.01 * min(cause_tick, effect_tick), 1e-9 * cause_tick)
+
+
+@inlined
+def shortest_gap(streams: Streams, source: int, target: int) -> float:
+    """The gap between the starts of two ticks past which the one's event acts on the other's."""
+    if streams.exogenous[source]:
+        return -streams.tick[target]
+    return clearance(streams.tick[source], streams.tick[target])
 
 
 @inlined

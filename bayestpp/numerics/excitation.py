@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayestpp.numerics import kernel
-from bayestpp.numerics.clock import clearance, first_chance, past_boundary
+from bayestpp.numerics.clock import clearance, first_chance, past_boundary, shortest_gap
 from bayestpp.numerics.compiled import Floats, add_scaled, at, exp, fill, inlined, inner, signed
 from bayestpp.numerics.streams import Streams, first_from, longest, of_type, search_start
 
@@ -229,7 +229,7 @@ def integrate(
         if start == stop or time <= streams.cause_time[start]:
             continue
         least_gap = 0.0
-        if onset < cause_tick + effect_tick:
+        if onset < cause_tick + effect_tick and not streams.exogenous[source]:
             least_gap = clearance(cause_tick, effect_tick)
             least_gap += past_boundary(time, effect_tick, phase, 1e-9 * effect_tick)
             while opened < stop and streams.cause_time[opened] < time - least_gap:
@@ -321,7 +321,7 @@ def _write_heads(
     missed = scratch.searches[0]
     starts = scratch.searches[1]
     first, lag_stride = offsets[0], int(len(lags) > 1)
-    least_gap = clearance(streams.tick[source], streams.tick[target])
+    least_gap = shortest_gap(streams, source, target)
     lead = shape.width / 2 + streams.tick[target]
     heads, count = rate[low:high], 0
     fill(heads, 0.0)

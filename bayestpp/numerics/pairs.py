@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayestpp.numerics.clock import clearance
+from bayestpp.numerics.clock import shortest_gap
 from bayestpp.numerics.compiled import Ints, compiled
 from bayestpp.numerics.streams import Streams, first_from, search_start
 
@@ -11,7 +11,7 @@ from bayestpp.numerics.streams import Streams, first_from, search_start
 def _find_runs(
     streams: Streams, source: int, target: int, low: float, high: float, runs: Ints
 ) -> None:
-    low = max(low, clearance(streams.tick[source], streams.tick[target]))
+    low = max(low, shortest_gap(streams, source, target))
     first = streams.effect_offsets[target, 0]
     for i in range(runs.shape[1]):
         sequence = streams.effect_sequence[first + i]

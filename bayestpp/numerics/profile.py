@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayestpp.numerics import likelihood
-from bayestpp.numerics.clock import clearance
+from bayestpp.numerics.clock import shortest_gap
 from bayestpp.numerics.compiled import (
     Floats,
     add_scaled,
@@ -138,7 +138,7 @@ def _add_logs(
     """
     lags, excited, product = stretch.lags, buffers[1], buffers[2]
     offsets, lead = streams.effect_offsets[target], shape.width / 2 + streams.tick[target]
-    least_gap = max(lags[0] - lead, clearance(streams.tick[source], streams.tick[target]))
+    least_gap = max(lags[0] - lead, shortest_gap(streams, source, target))
     height = shape.tail[0] * exp(
         min(shape.decay * (lags[len(lags) - 1] + shape.head - lead - found_at), 0.0)
     )

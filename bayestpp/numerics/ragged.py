@@ -13,6 +13,25 @@ def cells_of(offsets: Ints) -> tuple[Ints, Ints]:
     return kind, sequence
 
 
+def offsets_from_sizes(sizes: np.ndarray) -> Ints:
+    """Turn ``[type, sequence]`` sizes into ``[type, sequence + 1]`` offsets."""
+    types, sequences = sizes.shape
+    bounds = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+    return bounds[np.arange(types)[:, None] * sequences + np.arange(sequences + 1)]
+
+
+def offsets_of(kind: Ints, sequence: Ints, shape: tuple[int, ...]) -> Ints:
+    """The offsets that rows have once they are sorted by type and sequence."""
+    sizes = np.bincount(kind * shape[1] + sequence, minlength=shape[0] * shape[1])
+    return offsets_from_sizes(sizes.reshape(shape))
+
+
+def gather(offsets: Ints, types: Ints, sequences: Ints) -> tuple[Ints, Ints]:
+    """The rows of some cells, and their new offsets."""
+    start, stop = offsets[np.ix_(types, sequences)], offsets[np.ix_(types, sequences + 1)]
+    return ranges(start.ravel(), stop.ravel()), offsets_from_sizes(stop - start)
+
+
 def ranges(start: Ints, stop: Ints) -> Ints:
     """``range(start[i], stop[i])`` for each ``i``, joined."""
     sizes = stop - start

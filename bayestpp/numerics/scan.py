@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayestpp.numerics.clock import clearance
+from bayestpp.numerics.clock import shortest_gap
 from bayestpp.numerics.compiled import Floats, compiled, find
 from bayestpp.numerics.streams import Streams
 
@@ -88,13 +88,15 @@ class _IndependentScanner:
         self._gap_bounds = gap_bounds
         self._lags = lags
         self._decays = decays
-        self._kernels: dict[tuple[float, float], tuple[Floats, Floats, Floats]] = {}
+        self._kernels: dict[tuple[float, float, float], tuple[Floats, Floats, Floats]] = {}
         self._masses: dict[tuple[int, int], Floats] = {}
 
     def __call__(self, source: int, target: int, rate: Floats) -> Scan:
         """Scan one pair, given the ``rate`` at the target's effects without its edge."""
         streams = self._streams
-        bounds, density, squared = self._binned_kernels(*streams.tick[[source, target]])
+        bounds, density, squared = self._binned_kernels(
+            streams.tick[source], streams.tick[target], shortest_gap(streams, source, target)
+        )
         if (source, target) not in self._masses:
             waiting = np.zeros(len(bounds) - 1)
             _waiting_time(streams, source, target, bounds, waiting)
@@ -120,20 +122,20 @@ class _IndependentScanner:
         return Scan(events, strength, np.einsum("dlb,b->dl", density, self._masses[source, target]))
 
     def _binned_kernels(
-        self, cause_tick: float, effect_tick: float
+        self, cause_tick: float, effect_tick: float, shortest: float
     ) -> tuple[Floats, Floats, Floats]:
         """Bins of recorded gaps, and each kernel's mean density in them, plain and squared."""
-        if (cause_tick, effect_tick) not in self._kernels:
+        if (key := (cause_tick, effect_tick, shortest)) not in self._kernels:
             shift, tick = (cause_tick - effect_tick) / 2, min(cause_tick, effect_tick)
-            bounds = np.maximum(self._gap_bounds + shift, clearance(cause_tick, effect_tick))
+            bounds = np.maximum(self._gap_bounds + shift, shortest)
             if tick > 0:  # Gaps lie on a lattice, so each bin must hold whole ticks.
                 bounds = (np.floor(bounds / tick) + 0.5) * tick
             bounds = np.unique(np.append(bounds, bounds[-1] + max(cause_tick, effect_tick)))
             age = np.maximum(bounds - shift - self._lags[:, None], 0.0)
             density = -np.diff(np.exp(-self._decays[:, None, None] * age)) / np.diff(bounds)
             density[density < 1e-12 * density.max()] = 0.0
-            self._kernels[cause_tick, effect_tick] = bounds, density, density**2
-        return self._kernels[cause_tick, effect_tick]
+            self._kernels[key] = bounds, density, density**2
+        return self._kernels[key]
 
 
 class Scanner:

@@ -52,6 +52,7 @@ class Streams(NamedTuple):
     tick: Floats
     phase: Floats
     """``[type, sequence]``: where the type's tick boundaries lie."""
+    exogenous: NDArray[np.bool_]
     knots: Floats
     """Where each step of the trend begins; the first is 0."""
 
@@ -84,6 +85,7 @@ def build_streams(
     intervals: tuple[Floats, Floats, Ints],
     tick: Floats,
     phase: Floats,
+    exogenous: NDArray[np.bool_],
     knots: Floats,
 ) -> Streams:
     """Lay out events that are sorted by type, sequence and time."""
@@ -123,6 +125,7 @@ def build_streams(
         # Fresh arrays: a read-only or strided one would be compiled for separately.
         tick=np.array(tick, dtype=np.float64),
         phase=np.array(phase, dtype=np.float64, order="C"),
+        exogenous=np.array(exogenous),
         knots=np.array(knots, dtype=np.float64),
     )
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayestpp.data.labels import listing, locate
+from bayestpp.data.risk import type_positions
 from bayestpp.inference.draws import Arrays
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.dags import Bits, drop_cycles, paths_into
@@ -51,18 +51,6 @@ def summarise_graphs(graphs: Graphs, types: int) -> tuple[Floats, Floats, Floats
     probability[:, graphs.source, graphs.target] = held / count
     weight[:, graphs.source, graphs.target] = graphs.factor * graphs.draws["branching"].mean(axis=0)
     return probability, weight, removed / count
-
-
-def type_indices(labels: Iterable[Hashable], types: tuple, argument: str) -> list[int]:
-    """The positions of some types, each of which must exist."""
-    labels = list(labels)
-    position = locate(labels, types)
-    if (position < 0).any():
-        raise ValueError(
-            f"{argument}: type {labels[position.argmin()]!r} is unknown. The types are "
-            f"{listing(types)}."
-        )
-    return position.tolist()
 
 
 def _paths(
@@ -122,7 +110,7 @@ def reference_paths(paths: Iterable[Sequence[Hashable]], types: tuple) -> list[t
         nodes = (
             ()
             if isinstance(path, str) or not isinstance(path, Iterable)
-            else tuple(type_indices(path, types, "paths"))
+            else tuple(type_positions(path, types, "paths").tolist())
         )
         if len(set(nodes)) < max(len(nodes), 2):
             raise ValueError(f"paths must each list two or more distinct types; got {path!r}.")

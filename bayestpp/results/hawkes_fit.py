@@ -75,7 +75,9 @@ class HawkesFit(Fit):
     def _edge_notes(self, row: Any, source: int, target: int) -> list[str]:
         ticks = self.events.resolution[[source, target]]
         shape = row.decay, row.lag, getattr(row, "onset_width", 0.0)
-        return edge_table.hidden_note(hidden_share(*shape, *ticks)) if ticks.any() else []
+        if self.events.exogenous[source] or not ticks.any():
+            return []
+        return edge_table.hidden_note(hidden_share(*shape, *ticks))
 
     def _settings(self) -> str:
         model, unit = self.model, f" {self.events.unit}" if self.events.unit else ""

@@ -3,11 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bayestpp.data import Events
-from bayestpp.data.times import is_numeric
 from bayestpp.data.units import convert
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.results.inference_data import coordinate
@@ -38,26 +36,13 @@ def time_grid(
     """Read ``at`` on the clock of ``events``, as `Fit.graph` says, and give it in ``unit``."""
     if at is None:
         at, since_start = np.linspace(0, events.duration.max(), _DEFAULT_TIMES), True
-    labels = pd.Index(at if np.ndim(at) else [at])
-    size = len(events.sequences) * len(labels) * values_each
+    size = len(events.sequences) * np.size(at) * values_each
     if size > MAX_VALUES:
         raise ValueError(
             f"The result would have {size:,} values, and the limit is {MAX_VALUES:,}. "
             "Ask for fewer times, or for fewer sequences with events.select."
         )
-    try:
-        if not (pd.api.types.is_numeric_dtype(labels) or isinstance(labels, pd.TimedeltaIndex)):
-            labels = pd.DatetimeIndex(labels)
-        time = _since_start(events, labels, since_start)
-    except (TypeError, ValueError, KeyError):
-        time = np.full(1, np.nan)
-    if not (np.isfinite(time).all() and len(labels)):
-        dated = "date-times like the events', or times since the start"
-        raise ValueError(
-            f"at must be one or more {'numbers' if is_numeric(events.origin) else dated}; got "
-            f"{at!r}."
-        )
-    time = np.broadcast_to(time, (len(events.sequences), len(labels)))
+    labels, time = events.since_start(at, since_start)
     coordinates = {
         "sequence": coordinate(events.sequences),
         "time": labels.rename("time"),
@@ -65,17 +50,3 @@ def time_grid(
     }
     time = convert(time, events.unit, unit) if events.unit and unit else time
     return Grid(np.repeat(np.arange(len(time)), len(labels)), time.ravel(), coordinates)
-
-
-def _since_start(events: Events, labels: pd.Index, already: bool) -> Floats:
-    if is_numeric(labels):
-        absolute = is_numeric(events.origin) and not already
-        return labels.to_numpy(np.float64) - (events.origin.to_numpy()[:, None] if absolute else 0)
-    spans = (
-        [labels]
-        if isinstance(labels, pd.TimedeltaIndex)
-        else [labels - start for start in events.origin]
-    )
-    return convert(
-        np.array([span / pd.Timedelta(1, "s") for span in spans]), "s", events.unit or ""
-    )

@@ -11,6 +11,7 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from bayestpp.data import Events
+from bayestpp.data.risk import type_positions
 from bayestpp.inference.diagnostics import Convergence
 from bayestpp.inference.draws import Arrays, Draws, spaced
 from bayestpp.models.model import Model
@@ -148,7 +149,7 @@ class Posterior:
                 f"{max_order!r} and {probability!r}."
             )
         events = self._like_fitted(events)
-        (end,) = graphs.type_indices([target], events.types, "target")
+        (end,) = type_positions([target], events.types, "target").tolist()
         found = self._graphs_before(events, end)
         return graphs.path_table(found, events.types, end, max_order, probability, interval)
 

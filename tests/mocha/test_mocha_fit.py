@@ -406,7 +406,7 @@ def test_what_cannot_be_fitted_is_refused(small):
     with pytest.raises(ValueError, match="device='nowhere'"):
         bt.Mocha().fit(small, device="nowhere")
     with pytest.raises(ValueError, match="at least one scored event"):
-        bt.Mocha().fit(replace(small, scored=~small.scored))
+        bt.Mocha().fit(replace(small, opens=small.duration + 1))
     with pytest.raises(ValueError, match="at most 120"):
         bt.Mocha().fit(small.conform([*TYPES, *range(200)], None))
 

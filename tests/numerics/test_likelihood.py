@@ -69,7 +69,32 @@ def test_the_integral_runs_over_a_set_of_intervals(ticks):
     parameters, events = oracle.random_problem(4, ticks, smooth=True, flexible=True)
     offsets = 3 * (np.arange(4) + 3 * np.arange(3)[:, None])
     intervals = Intervals(np.tile([0.0, 3.0, 7.0], 9), np.tile([2.0, 5.0, 8.3], 9), offsets)
-    assert_exact(parameters, replace(events, intervals=intervals), 1e-8)
+    assert_exact(parameters, replace(events, risk=intervals), 1e-8)
+
+
+@pytest.mark.parametrize("ticks", CLOCKS)
+@pytest.mark.parametrize("smooth", [False, True])
+def test_an_exogenous_source_is_not_scored_and_acts_within_its_tick(ticks, smooth):
+    parameters, events = oracle.random_problem(6, ticks, smooth, flexible=True)
+    parameters["lag"] /= 4
+    parameters["branching"][0] = 0.5
+    model = bt.DelayedHawkes(exogenous=[0])
+    marked = model.prepare(events)
+    assert marked.counts[0] == 0
+    expected = oracle.log_likelihood(parameters, marked).sum()
+    assert model.log_likelihood(parameters, events) == pytest.approx(expected, abs=1e-8)
+    lags = [0.01, 0.3, 2.5]
+    for lag, profile in zip(lags, model.lag_profile(parameters, events, 0, 1, lags).T, strict=True):
+        parameters["lag"][0, 1] = lag
+        np.testing.assert_allclose(profile, oracle.log_likelihood(parameters, marked), atol=1e-8)
+
+
+@given(SEEDS, st.sampled_from(CLOCKS), st.floats(0, 11))
+def test_the_two_parts_of_a_split_add_up_to_the_whole(seed, ticks, cut):
+    parameters, events = oracle.random_problem(seed, ticks, smooth=True, flexible=True)
+    cut = np.floor(cut) if any(ticks) else cut
+    parts = sum(MODEL.log_likelihood(parameters, part) for part in events.split(cut))
+    assert parts == pytest.approx(MODEL.log_likelihood(parameters, events), abs=1e-8)
 
 
 def test_a_crowd_of_causes_is_searched_rightly():

@@ -79,6 +79,7 @@ class HawkesGuide(nn.Module):
     ) -> None:
         super().__init__()
         _check(model, family, encoder, embeddings, device)
+        events = model.prepare(events)
         self.model, self._events = model.resolve(events), events
         seed = int(torch.randint(2**62, ())) if seed is None else seed
         start = find_start(
@@ -115,6 +116,7 @@ class HawkesGuide(nn.Module):
 
     def forward(self, events: Events) -> None:
         """Run the guide on one minibatch of the events that it was made for."""
+        events = self.model.prepare(events)
         if events is not self._events:
             raise ValueError("A guide serves only the events that it was made for.")
         if self._power is None:

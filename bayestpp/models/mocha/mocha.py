@@ -57,7 +57,7 @@ class Mocha(Model):
         The weight in nats of the mean sum of the edges' weights.
     max_lag : float, optional
         The mean of the slowest part of a kernel. By default it follows the data's time scale.
-    graph, forbid, baseline, knots, priors
+    graph, forbid, exogenous, baseline, knots, priors
         As for `DelayedHawkes`.
     network : Network, optional
         Set by `resolve`. The model of a fit has its trained weights here.
@@ -82,6 +82,7 @@ class Mocha(Model):
     max_lag: float | None = None
     graph: Pairs | None = None
     forbid: Pairs = ()
+    exogenous: Iterable[Hashable] = ()
     baseline: Literal["flexible", "constant"] = "flexible"
     knots: int | Sequence[float] | None = None
     priors: Mapping[str, Distribution] = field(default_factory=dict, hash=False)
@@ -110,7 +111,7 @@ class Mocha(Model):
 
     def resolve(self, events: Events) -> Self:
         """Return the model with the ``max_lag``, ``knots`` and scales for ``events``."""
-        model = super().resolve(events)
+        model, events = super().resolve(events), self.prepare(events)
         if len(events.types) > MAX_TYPES:
             raise ValueError(
                 f"There are {len(events.types):,} types, and Mocha takes at most {MAX_TYPES}. "
@@ -124,7 +125,7 @@ class Mocha(Model):
 
     def __call__(self, events: Events) -> Tensor:
         """Run the Pyro program, and return the value of its ``"events"`` site."""
-        return program.run(self.resolve(events), events)
+        return program.run(self.resolve(events), self.prepare(events))
 
     def trained(self) -> Self:
         """A resolved model, with the weights that your own loop left in Pyro's parameter store."""
@@ -210,6 +211,7 @@ class Mocha(Model):
         seed : int
             For the points at which a dynamic rate is integrated.
         """
+        events = self.prepare(events)
         self._check_match(events)
         process = specified_process(self, parameters, events, np.random.default_rng(seed))
         whole, total = process.batch, 0.0

@@ -1,0 +1,154 @@
+"""When each type can occur at all: its at-risk intervals, and what is left of them in a window."""
+
+import warnings
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestpp.data.grids import Intervals, single_intervals
+from bayestpp.data.labels import column_position, listing, locate, matching_columns
+from bayestpp.data.ticks import TOLERANCE
+from bayestpp.data.windows import since_origin
+from bayestpp.exceptions import DataWarning
+from bayestpp.numerics.ragged import cells_of, offsets_of
+
+
+def always(shape: tuple[int, ...]) -> Intervals:
+    """At risk at all times, for ``[type, sequence]`` cells."""
+    return single_intervals(np.full(shape, -np.inf), np.full(shape, np.inf))
+
+
+def read_risk(
+    table: pd.DataFrame,
+    names: tuple[Hashable, Hashable],
+    types: tuple,
+    sequences: pd.Index,
+    origin: pd.Index,
+    time_format: str | None,
+    listed: bool,
+) -> Intervals:
+    """The intervals of an ``at_risk`` table, in recorded time since each window's start.
+
+    ``names`` are the events' own sequence and type columns. If the windows have ``listed`` the
+    sequences, the table may hold others.
+    """
+    if not isinstance(table, pd.DataFrame):
+        raise ValueError("at_risk must be a table with the columns sequence, type, start and end.")
+    columns = list(table.columns)
+
+    def column(name: str, other: Hashable = None) -> pd.Series:
+        own = other if other is not None and matching_columns(columns, other) else name
+        return table.iloc[:, column_position(columns, own, f"at_risk's {name}")]
+
+    kind = type_positions(column("type", names[1]), types, "at_risk")
+    named = any(matching_columns(columns, name) for name in ("sequence", names[0]))
+    sequence = np.zeros(len(table), np.int64)
+    if named or len(sequences) > 1:
+        labels = column("sequence", names[0])
+        sequence = locate(labels, sequences)
+        if (sequence < 0).any() and not listed:
+            warnings.warn(
+                "at_risk names sequences with no events: "
+                f"{listing(labels[sequence < 0].unique(), 5)}"
+                ". They are left out, unless a Series for start or end names them.",
+                DataWarning,
+                stacklevel=4,
+            )
+    free = np.setdiff1d(np.arange(len(types)), kind)
+    kept = sequence >= 0
+    kind, sequence, ends = kind[kept], sequence[kept], []
+    # A finite start tells a type that is named, but always at risk, from one that is not named.
+    for name, blank in (("start", -1e200), ("end", np.inf)):
+        cells, time = column(name)[kept], np.full(len(kind), blank)
+        filled = (cells.notna() & ~cells.isin(["", np.inf, -np.inf])).to_numpy(bool)
+        time[filled] = since_origin(cells[filled], origin[sequence[filled]], "at_risk", time_format)
+        ends.append(time)
+    if (backwards := ends[1] < ends[0]).any():
+        raise ValueError(f"at_risk: row {table.index[kept][backwards.argmax()]} ends too early.")
+    rest = always((len(free), len(sequences)))
+    other, owner = cells_of(rest.offsets)
+    kind, sequence = np.r_[kind, free[other]], np.r_[sequence, owner]
+    low, high = np.r_[ends[0], rest.low], np.r_[ends[1], rest.high]
+    order = np.lexsort((low, sequence, kind))
+    offsets = offsets_of(kind, sequence, (len(types), len(sequences)))
+    return Intervals(low[order], high[order], offsets)
+
+
+def type_positions(labels: Any, types: tuple, argument: str) -> np.ndarray:
+    """The positions of one or more types, each of which must exist."""
+    labels = [labels] if np.isscalar(labels) else list(labels)
+    position = locate(labels, types)
+    if (position < 0).any():
+        raise ValueError(
+            f"{argument}: type {listing([labels[position.argmin()]])} is unknown. The types are "
+            f"{listing(types)}."
+        )
+    return position
+
+
+def read_align(align: Any, types: tuple) -> np.ndarray:
+    """Where in its tick each type is recorded, from 0 for the start to 1 for the end."""
+    places, shares = {"start": 0.0, "middle": 0.5, "end": 1.0}, np.zeros(len(types))
+    given = align if isinstance(align, Mapping) else dict.fromkeys(types, align or "start")
+    for kind, place in zip(type_positions(given, types, "align"), given.values(), strict=True):
+        if place not in list(places):
+            raise ValueError(f"align must be {listing(places)}, or a dict by type; got {place!r}.")
+        shares[kind] = places[place]
+    return shares
+
+
+def interval_at(intervals: Intervals, kind: Any, sequence: Any, time: np.ndarray) -> np.ndarray:
+    """The row of the last interval that starts by each time, or -1 if its cell has none."""
+    sequences = intervals.offsets.shape[1] - 1
+    own_kind, owner = cells_of(intervals.offsets)
+    keys = own_kind * sequences + owner + 1j * intervals.low.clip(min=-1e300)
+    row = np.searchsorted(keys, kind * sequences + sequence + 1j * time, side="right") - 1
+    return np.where(row >= intervals.offsets[kind, sequence], row, -1)
+
+
+def in_true_time(
+    risk: Intervals, recorded: np.ndarray, offsets: np.ndarray, tick: np.ndarray, shift: np.ndarray
+) -> tuple[Intervals, np.ndarray]:
+    """Disjoint intervals in true time, and by type whether an event ends its interval.
+
+    Where a type's events are recorded at its intervals' ends, those ends are on its clock too.
+    Each interval then takes in the tick at its end, and leaves out the one at its start unless
+    some event shows that it could occur there.
+    """
+    kind, sequence = cells_of(offsets)
+    margin = TOLERANCE * tick[kind] + 1e-9 * np.abs(recorded)
+    row = interval_at(risk, kind, sequence, recorded - margin - 1e-300)
+    beyond = np.where(row >= 0, recorded - np.append(risk.high, 0.0)[row], np.inf)
+
+    def count(marked: np.ndarray) -> np.ndarray:
+        return np.bincount(kind[marked & (recorded >= 0)], minlength=len(tick))
+
+    closing, opening = count(np.abs(beyond) <= margin), count(beyond > margin)
+    own, owner = cells_of(risk.offsets)
+    clocked = (closing > 0)[own]
+    low = risk.low + clocked * (tick * (opening == 0) - shift)[own]
+    high = risk.high + clocked * (tick - shift)[own]
+    cell = own * (offsets.shape[1] - 1) + owner
+    reach = pd.Series(high).groupby(cell).cummax().to_numpy()
+    first = np.flatnonzero(np.r_[True, (np.diff(cell) > 0) | (low[1:] > reach[:-1])][: len(low)])
+    last = np.append(first, len(low))[1:] - 1
+    merged = Intervals(low[first], reach[last], np.searchsorted(first, risk.offsets))
+    return merged, 2 * closing > count(np.ones(len(kind), bool))
+
+
+def clipped(intervals: Intervals, low: np.ndarray, high: np.ndarray) -> Intervals:
+    """The intervals' parts between ``[type, sequence]`` bounds. Empty ones are dropped."""
+    cell = cells_of(intervals.offsets)
+    low, high = np.maximum(intervals.low, low[cell]), np.minimum(intervals.high, high[cell])
+    kept = np.flatnonzero(low < high)
+    return Intervals(low[kept], high[kept], np.searchsorted(kept, intervals.offsets))
+
+
+def outside(risk: Intervals, time: np.ndarray, offsets: np.ndarray, tick: np.ndarray) -> np.ndarray:
+    """Mark the events whose tick does not touch any of their intervals in true time."""
+    kind, sequence = cells_of(offsets)
+    margin = TOLERANCE * tick[kind] + 1e-9 * np.abs(time)
+    row = interval_at(risk, kind, sequence, time + np.maximum(tick[kind] - margin, margin))
+    return (row < 0) | (time > np.append(risk.high, 0.0)[row] + margin)
