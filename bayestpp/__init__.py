@@ -4,7 +4,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bayestpp.data import Events, flight_times, load_flights, read_events
+    from bayestpp.data import (
+        Events,
+        Records,
+        fall_starts,
+        flight_times,
+        from_tick,
+        level_rises,
+        load_flights,
+        mimic_lab_records,
+        mimic_sepsis_records,
+        oxcgrt_records,
+        read_easytpp,
+        read_events,
+        read_mimic_labs,
+        read_mimic_sepsis,
+        read_oxcgrt,
+        rising_spells,
+        threshold_crossings,
+        threshold_spells,
+        to_tick,
+    )
     from bayestpp.exceptions import (
         BayestppWarning,
         ConvergenceWarning,
@@ -33,9 +53,24 @@ _HOMES = {
     "HawkesProcess": "models.process",
     "LagRangeWarning": "exceptions",
     "Mocha": "models.mocha.mocha",
+    "Records": "data",
+    "fall_starts": "data",
     "flight_times": "data",
+    "from_tick": "data",
+    "level_rises": "data",
     "load_flights": "data",
+    "mimic_lab_records": "data",
+    "mimic_sepsis_records": "data",
+    "oxcgrt_records": "data",
+    "read_easytpp": "data",
     "read_events": "data",
+    "read_mimic_labs": "data",
+    "read_mimic_sepsis": "data",
+    "read_oxcgrt": "data",
+    "rising_spells": "data",
+    "threshold_crossings": "data",
+    "threshold_spells": "data",
+    "to_tick": "data",
 }
 __all__ = [
     "BayestppWarning",
@@ -50,9 +85,24 @@ __all__ = [
     "LagRangeWarning",
     "Mocha",
     "ProfileELBO",
+    "Records",
+    "fall_starts",
     "flight_times",
+    "from_tick",
+    "level_rises",
     "load_flights",
+    "mimic_lab_records",
+    "mimic_sepsis_records",
+    "oxcgrt_records",
+    "read_easytpp",
     "read_events",
+    "read_mimic_labs",
+    "read_mimic_sepsis",
+    "read_oxcgrt",
+    "rising_spells",
+    "threshold_crossings",
+    "threshold_spells",
+    "to_tick",
 ]
 
 

@@ -18,6 +18,12 @@ def listing(items: Iterable, limit: int = 40) -> str:
     return ", ".join(quoted[:limit]) + more
 
 
+def require_choice(keyword: str, given: Hashable, choices: Iterable) -> None:
+    """Raise an error that lists the choices, unless ``given`` is one of them."""
+    if given not in list(choices):
+        raise ValueError(f"{keyword}={given!r} is unknown; choose from {listing(choices)}.")
+
+
 def plain_name(name: Hashable) -> str:
     """Reduce a column name to what matters: no case, padding or word separators."""
     return re.sub(r"[\s_-]+", "", str(name)).casefold()

@@ -45,7 +45,7 @@ def parse_times(
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal={decimal!r} is unknown; choose '.' or ','.")
-    _reject(column, column.isna(), "is blank")
+    reject(column, column.isna(), "is blank")
     if isinstance(column.dtype, pd.CategoricalDtype | pd.ArrowDtype):
         column = pa.array(column).to_pandas().set_axis(column.index).rename(column.name)
         column = column.astype(object) if column.dtype == "category" else column
@@ -63,11 +63,11 @@ def parse_times(
     if time_format is None and decimal != "," and (times := _parse_strictly(text)) is not None:
         return times
     text = text.str.strip()
-    _reject(text, text == "", "is blank")
+    reject(text, text == "", "is blank")
     if time_format is not None:
         zoned = "%z" in time_format.lower()
         dates = pd.to_datetime(text, format=time_format, errors="coerce", utc=zoned)
-        _reject(text, dates.isna(), f"does not fit time_format={time_format!r}")
+        reject(text, dates.isna(), f"does not fit time_format={time_format!r}")
         return pd.DatetimeIndex(dates)
     head = text.iloc[:100]
     if (_contains(head, _NUMBER) & ~_contains(head, _DOTTED_DATE)).mean() >= 0.5:
@@ -94,7 +94,7 @@ def reject_ambiguous_mark(text: pd.Series, mark: str) -> None:
     grouped = _contains(text[marked], rf"^\s*[+-]?[1-9]\d{{0,2}}{re.escape(mark)}\d{{3}}\s*$")
     other = "," if mark == "." else r"\."
     if grouped.all() and not _contains(text, other).any():
-        _reject(text, marked, "could have decimals or thousands; pass decimal=',' or decimal='.'")
+        reject(text, marked, "could have decimals or thousands; pass decimal=',' or decimal='.'")
 
 
 def _contains(text: pd.Series, pattern: str) -> np.ndarray:
@@ -107,7 +107,7 @@ def _fail(column: pd.Series, position: int, problem: str) -> NoReturn:
     raise ValueError(f"Row {column.index[position]}: {column.name}{shown} {problem}.")
 
 
-def _reject(column: pd.Series, bad: Any, problem: str) -> None:
+def reject(column: pd.Series, bad: Any, problem: str) -> None:
     """Raise an error that names the first bad row, if there is one."""
     bad = np.asarray(bad, dtype=bool)
     if bad.any():
@@ -115,7 +115,7 @@ def _reject(column: pd.Series, bad: Any, problem: str) -> None:
 
 
 def _checked_numbers(column: pd.Series, numbers: np.ndarray) -> pd.Index:
-    _reject(column, ~np.isfinite(numbers), "is not a finite number")
+    reject(column, ~np.isfinite(numbers), "is not a finite number")
     lowest, highest = numbers.min(), numbers.max()
     for scale, layout in ((1, "%Y%m%d"), (1e4, "%Y%m%d%H%M"), (1e6, "%Y%m%d%H%M%S")):
         if lowest >= 19000101 * scale and highest < 22000101 * scale:
@@ -153,7 +153,7 @@ def _parse_numbers(text: pd.Series, decimal: str | None) -> np.ndarray:
     values = pc.replace_substring_regex(pa.array(text), _SPACED_THOUSANDS, r"\1")
     plain = rf"^[+-]?(\d+[{decimal}]?\d*|[{decimal}]\d+)([eE][+-]?\d+)?$"
     readable = pc.match_substring_regex(values, f"{plain}|{_grouped(thousands, decimal)}")
-    _reject(text, pc.invert(readable), f"is not a number with the decimal mark {decimal!r}")
+    reject(text, pc.invert(readable), f"is not a number with the decimal mark {decimal!r}")
     values = pc.replace_substring(pc.replace_substring(values, thousands, ""), decimal, ".")
     return pc.cast(values, pa.float64()).to_numpy()
 
@@ -169,9 +169,9 @@ def _parse_dates(text: pd.Series) -> pd.DatetimeIndex:
     year_last = _contains(rest, _YEAR_LAST)
     worded = _contains(rest, _MONTH_NAME) & _contains(rest, _FULL_YEAR)
     advice = "pass time_format, such as '%d/%m/%y %H:%M'"
-    _reject(rest, ~(year_last | worded), f"is not a number or a date with a full year; {advice}")
+    reject(rest, ~(year_last | worded), f"is not a number or a date with a full year; {advice}")
     zoned = _contains(text, _ZONE)
-    _reject(text, zoned != zoned[0], "differs from the first row in having a time zone or not")
+    reject(text, zoned != zoned[0], "differs from the first row in having a time zone or not")
 
     parts = [
         _parse_spellings(text[year_first], False, zone),
@@ -179,7 +179,7 @@ def _parse_dates(text: pd.Series) -> pd.DatetimeIndex:
     ]
     position = np.concatenate([np.flatnonzero(year_first), np.flatnonzero(~year_first)])
     dates = pd.concat([part for part in parts if len(part)]).iloc[np.argsort(position)]
-    _reject(text, dates.isna(), f"is not a valid date; correct it or {advice}")
+    reject(text, dates.isna(), f"is not a valid date; correct it or {advice}")
     return pd.DatetimeIndex(dates)
 
 
@@ -191,10 +191,10 @@ def _is_day_first(text: pd.Series) -> bool:
     )
     if (first > 12).any():
         settled_by = text.index[(first > 12).argmax()]
-        _reject(text, second > 12, f"cannot have its day first, as row {settled_by} does")
+        reject(text, second > 12, f"cannot have its day first, as row {settled_by} does")
         return True
     if not (second > 12).any():
-        _reject(
+        reject(
             text,
             first != second,
             "could have the day or the month first; pass time_format, "
