@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         ConvergenceWarning,
         DataWarning,
         LagRangeWarning,
+        StorageWarning,
     )
     from bayestpp.inference.kernel import HawkesKernel
     from bayestpp.inference.variational.elbo import ProfileELBO
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from bayestpp.models.mocha.mocha import Mocha
     from bayestpp.models.process import HawkesProcess
     from bayestpp.results.fit import Fit
+    from bayestpp.results.storage.files import load
 
 # Names are imported on first use, so that `bayestpp --help` need not wait for torch.
 _HOMES = {
@@ -58,6 +60,8 @@ _HOMES = {
     "flight_times": "data",
     "from_tick": "data",
     "level_rises": "data",
+    "StorageWarning": "exceptions",
+    "load": "results.storage.files",
     "load_flights": "data",
     "mimic_lab_records": "data",
     "mimic_sepsis_records": "data",
@@ -86,10 +90,12 @@ __all__ = [
     "Mocha",
     "ProfileELBO",
     "Records",
+    "StorageWarning",
     "fall_starts",
     "flight_times",
     "from_tick",
     "level_rises",
+    "load",
     "load_flights",
     "mimic_lab_records",
     "mimic_sepsis_records",

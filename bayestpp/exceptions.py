@@ -15,3 +15,7 @@ class ConvergenceWarning(BayestppWarning):
 
 class LagRangeWarning(BayestppWarning):
     """The data point to a lag beyond ``max_lag``."""
+
+
+class StorageWarning(BayestppWarning):
+    """A saved fit lacks something that only code could express."""

@@ -17,9 +17,18 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayestpp.exceptions.Convergence
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/model.md", "docs/mocha.md", "docs/engines.md", "docs/results.md"]
+    "page",
+    [
+        "README.md",
+        "docs/model.md",
+        "docs/mocha.md",
+        "docs/engines.md",
+        "docs/results.md",
+        "docs/saving.md",
+    ],
 )
-def test_a_pages_python_runs(page):
+def test_a_pages_python_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
     with pyro.get_param_store().scope():

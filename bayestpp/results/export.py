@@ -32,7 +32,7 @@ def write_results(fit: Fit, folder: Path) -> list[str]:
     with tempfile.TemporaryDirectory(dir=folder) as name:
         table_path, posterior_path, figure_path, lags_path = (Path(name, file) for file in FILES)
         as_spreadsheet_text(table).to_csv(table_path, index=False)
-        fit.to_netcdf(posterior_path)
+        fit.save(posterior_path)
         figure.savefig(figure_path, dpi=130)
         if isinstance(fit, HawkesFit) and fit.model.lags == "sequence":
             as_spreadsheet_text(fit.lags()).to_csv(lags_path, index=False)

@@ -166,7 +166,7 @@ def test_arviz_plots_and_pickle_take_the_fit(fit, tmp_path):
     assert fit.idata.sequence_posterior["level"].dims == ("chain", "draw", "sequence", "type")
     assert len(az.summary(fit.idata, var_names=["baseline"])) == 4
     assert fit.idata.log_likelihood["events"].shape == (1, 200, 120)
-    fit.to_netcdf(tmp_path / "fit.nc", log_likelihood=False)
+    fit.save(tmp_path / "fit.nc", log_likelihood=False)
     assert len(fit.plot_graph().patches) == 2
     plt.close("all")
     assert pickle.loads(pickle.dumps(fit)).graph(at=3).equals(fit.graph(at=3))

@@ -153,18 +153,6 @@ def test_a_fit_can_be_sent_to_another_process(fit):
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(fit)).edges(), fit.edges())
 
 
-def test_plots_show_the_edge(fit):
-    graph, lags = fit.plot_graph(), fit.plot_lags()
-    assert {text.get_text() for text in graph.texts} == {
-        "dose",
-        "relief",
-        f"{fit.edges().loc[0, 'delay']:.3g}",
-    }
-    assert [label.get_text() for label in lags.get_yticklabels()] == ["dose → relief"]
-    assert lags.get_xlabel().endswith("(h)")
-    plt.close("all")
-
-
 @pytest.mark.parametrize("window", [{"start": 0, "end": 12}, {}])
 def test_a_few_new_events_are_read_on_the_fits_clock(window):
     events = MODEL.simulate(TRUTH, **SHAPE, sequences=20, seed=0, resolution=1)

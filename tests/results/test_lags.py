@@ -148,7 +148,7 @@ def test_arviz_gets_the_sequences_lags_and_a_likelihood_without_them(case, tmp_p
         loo = az.loo(fit.idata)
         elpd = loo["elpd_loo"] if isinstance(loo, pd.Series) else loo.elpd
         assert 0 < fit.log_likelihood(fit.events)["log_likelihood"].sum() - elpd < 40
-        fit.to_netcdf(tmp_path / "fit.nc")
+        fit.save(tmp_path / "fit.nc")
         np.testing.assert_array_equal(
             az.from_netcdf(tmp_path / "fit.nc").sequence_posterior["sequence_lag"], lags
         )

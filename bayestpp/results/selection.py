@@ -1,0 +1,67 @@
+"""The edges, types and sequence that a plot is asked to show."""
+
+import warnings
+from collections.abc import Hashable, Iterable, Sized
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayestpp.data import Events
+from bayestpp.data.risk import type_positions
+from bayestpp.exceptions import BayestppWarning
+from bayestpp.inference.draws import Pair
+from bayestpp.models.graph import Pairs
+
+MOST_PANELS = 30
+
+
+def first_panels(items: list, argument: str) -> list:
+    """As many as can be read in one figure, with a warning if that leaves some out."""
+    if len(items) > MOST_PANELS:
+        warnings.warn(
+            f"The plot shows the first {MOST_PANELS} of {len(items)} {argument}. Choose others "
+            f"with {argument}=.",
+            BayestppWarning,
+            stacklevel=4,
+        )
+    return items[:MOST_PANELS]
+
+
+def chosen_edges(edges: Pairs | None, table: pd.DataFrame, types: tuple) -> list[Pair]:
+    """The positions of the edges asked for, or by default of the edge table's likely ones."""
+    ends = (type_positions(table[end], types, end) for end in ("source", "target"))
+    chance = dict(zip(zip(*ends, strict=True), table["probability"], strict=True))
+    if edges is None:
+        return [pair for pair, probability in chance.items() if probability > 0.5]
+    pairs = []
+    for edge in edges:
+        if isinstance(edge, str) or not isinstance(edge, Sized) or len(edge) != 2:
+            raise ValueError(f"edges must be a list of (source, target) pairs; got {edges!r}.")
+        source, target = type_positions(edge, types, "edges")
+        if not chance.get((source, target)):
+            raise ValueError(f"edges: no draw has the edge {tuple(edge)!r}.")
+        pairs.append((source, target))
+    return list(dict.fromkeys(pairs))
+
+
+def chosen_types(types: Any, known: tuple, shown: Iterable) -> list:
+    """The labels of the types asked for, or by default of all that can be ``shown``."""
+    shown = list(dict.fromkeys(shown))
+    if types is None:
+        return first_panels([label for label in known if label in shown], "types")
+    alone = isinstance(types, str) or not isinstance(types, Iterable)
+    labels = [known[i] for i in type_positions([types] if alone else types, known, "types")]
+    if not labels:
+        raise ValueError("types is empty.")
+    for label in labels:
+        if label not in shown:
+            raise ValueError(f"types: the fit has nothing to show for {label!r}.")
+    return first_panels(labels, "types")
+
+
+def one_sequence(events: Events, sequence: Hashable | None) -> Events:
+    """The named sequence, or by default the first."""
+    if not isinstance(events, Events):
+        raise TypeError(f"Expected Events, not {type(events).__name__}.")
+    return events.take(np.arange(1)) if sequence is None else events.select([sequence])

@@ -1,0 +1,1 @@
+"""A fit as one netCDF file that holds data and no code."""
