@@ -86,7 +86,8 @@ def encode(column: pd.Series, keyword: str) -> tuple[np.ndarray, pd.Index]:
     else:
         codes, distinct = pd.factorize(column)
     labels = as_index(distinct)
-    blank = [i for i, x in enumerate(labels.tolist()) if isinstance(x, str) and not x.strip()]
+    words = [] if labels.dtype.kind in "iuf" else labels.tolist()
+    blank = [i for i, x in enumerate(words) if isinstance(x, str) and not x.strip()]
     missing = np.isin(codes, [-1, *blank]) if blank else codes < 0
     if missing.any():
         raise ValueError(

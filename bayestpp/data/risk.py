@@ -27,6 +27,7 @@ def read_risk(
     sequences: pd.Index,
     origin: pd.Index,
     time_format: str | None,
+    decimal: str | None,
     listed: bool,
 ) -> Intervals:
     """The intervals of an ``at_risk`` table, in recorded time since each window's start.
@@ -63,7 +64,9 @@ def read_risk(
     for name, blank in (("start", -1e200), ("end", np.inf)):
         cells, time = column(name)[kept], np.full(len(kind), blank)
         filled = (cells.notna() & ~cells.isin(["", np.inf, -np.inf])).to_numpy(bool)
-        time[filled] = since_origin(cells[filled], origin[sequence[filled]], "at_risk", time_format)
+        time[filled] = since_origin(
+            cells[filled], origin[sequence[filled]], "at_risk", time_format, decimal
+        )
         ends.append(time)
     if (backwards := ends[1] < ends[0]).any():
         raise ValueError(f"at_risk: row {table.index[kept][backwards.argmax()]} ends too early.")

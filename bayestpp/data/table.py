@@ -24,6 +24,7 @@ from bayestpp.data.labels import (
     sort_labels,
     warn_of_lookalikes,
 )
+from bayestpp.data.ordering import order_by_sequence_and_time, stable_order
 from bayestpp.data.risk import read_align, read_risk, type_positions
 from bayestpp.data.ticks import infer_ticks, subsample
 from bayestpp.data.times import elapsed, is_numeric, parse_times
@@ -65,50 +66,57 @@ def tabulate(
     row_type, type_labels = _encode_types(type_column, types)
     times = parse_times(time_column, time_format, decimal)
 
-    order = _order_by_sequence_and_time(row_sequence, times)
-    event_sequence, event_type = row_sequence[order], row_type[order]
+    order = order_by_sequence_and_time(
+        row_sequence, times.to_numpy() if is_numeric(times) else times.asi8
+    )
+    event_type, event_times = (
+        (row_type, times) if order is None else (row_type[order], times[order])
+    )
+    lengths = _counts(row_sequence, len(sequences), order is None)
+    event_sequence = np.repeat(np.arange(len(sequences), dtype=np.int32), lengths)
     context = (frame, row_sequence, sequences, times, time_format, decimal)
     origin, close = _complete_windows(
         None if start is None else windows.resolve_bound(start, "start", *context),
         None if end is None else windows.resolve_bound(end, "end", *context),
-        times,
+        event_times,
         order,
-        np.bincount(row_sequence, minlength=len(sequences)),
+        lengths,
         sequences,
         frame.index,
     )
     duration = elapsed(close, origin)
-    since_start = elapsed(times[order], origin[event_sequence]) if len(order) else np.empty(0)
+    since_start = elapsed(event_times, origin.repeat(lengths)) if len(times) else np.empty(0)
     numeric = is_numeric(origin)
     shift = origin.to_numpy() if numeric else elapsed(origin, origin.min().floor("s"))
     working_unit = unit if numeric else "s"
 
-    shape = (len(type_labels), len(sequences))
-    cell = event_type * len(sequences) + event_sequence
-    sizes = np.bincount(cell, minlength=shape[0] * shape[1]).reshape(shape)
+    by_type = stable_order(event_type)
+    event_time, owner = since_start[by_type], event_sequence[by_type]
+    type_ends = np.cumsum(np.bincount(event_type, minlength=len(type_labels)))[:-1]
+    sizes = np.array(
+        [np.bincount(own, minlength=len(sequences)) for own in np.split(owner, type_ends)]
+    )
     offsets = offsets_from_sizes(sizes)
-    by_type = _stable_order(event_type)
     ticks = _stated_ticks(resolution, type_labels, unit, working_unit)
     if np.isnan(ticks).any():
-        members = np.split(by_type, offsets[1:, 0])
-        inferred = infer_ticks(since_start, event_sequence, members, shift)
+        members = [np.split(values, type_ends) for values in (by_type, event_time, owner)]
+        inferred = infer_ticks(since_start, event_sequence, list(zip(*members, strict=True)), shift)
         ticks = np.where(np.isnan(ticks), inferred, ticks)
     if end is None:
-        last_cells = cell[since_start == duration[event_sequence]]
-        closing = np.bincount(last_cells, minlength=sizes.size).reshape(shape)
+        last = np.flatnonzero(since_start == np.repeat(duration, lengths))
+        closing = np.zeros_like(sizes)
+        np.add.at(closing, (event_type[last], event_sequence[last]), 1)
         windows.warn_of_closing_types(sizes, closing, type_labels)
     if unit is None and not numeric:
         gaps = np.diff(since_start)
         unit = natural_unit(subsample(gaps[(gaps > 0) & (np.diff(event_sequence) == 0)]))
 
-    event_time, duration, phase = align_to_grids(
-        since_start[by_type], offsets, duration, ticks, shift
-    )
+    event_time, duration, phase = align_to_grids(event_time, offsets, duration, ticks, shift)
     risk = None
     if at_risk is not None:
         listed = any(isinstance(bound, pd.Series | Mapping) for bound in (start, end))
         risk = read_risk(
-            at_risk, (sequence, type), type_labels, sequences, origin, time_format, listed
+            at_risk, (sequence, type), type_labels, sequences, origin, time_format, decimal, listed
         )
     single = type_positions(() if once is None else once, type_labels, "once")
     fields = {
@@ -160,7 +168,7 @@ def _encode_sequences(
     if len(labels) == 0:
         raise ValueError("The table has no sequences. Name them in start or end, as a Series.")
     labels = sort_labels(labels)
-    return labels.get_indexer(seen).astype(np.int32)[codes], labels
+    return _recode(codes, labels.get_indexer(seen)), labels
 
 
 def _encode_types(column: pd.Series, types: Iterable | None) -> tuple[np.ndarray, tuple]:
@@ -170,7 +178,7 @@ def _encode_types(column: pd.Series, types: Iterable | None) -> tuple[np.ndarray
         raise ValueError(f"types must be a list of distinct labels, not {types!r}.")
     if types is None:
         warn_of_lookalikes(labels)
-    codes_in_order = locate(seen, labels).astype(np.int32)[codes]
+    codes_in_order = _recode(codes, locate(seen, labels))
     if (codes_in_order < 0).any():
         row = (codes_in_order < 0).argmax()
         raise ValueError(
@@ -180,40 +188,41 @@ def _encode_types(column: pd.Series, types: Iterable | None) -> tuple[np.ndarray
     return codes_in_order, tuple(labels.tolist())
 
 
-def _stable_order(codes: np.ndarray) -> np.ndarray:
-    """Sort non-negative codes stably, 16 bits at a time, for which NumPy has a radix sort."""
-    order = np.argsort(codes.astype(np.uint16), kind="stable")
-    high = codes >> 16
-    return order[_stable_order(high[order])] if high.any() else order
+def _recode(codes: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Replace each code by its entry in ``new``, in as few bytes as will do."""
+    if np.array_equal(new, np.arange(len(new))):
+        return codes
+    return new.astype(np.min_scalar_type(-2 - new.max()))[codes]
 
 
-def _order_by_sequence_and_time(sequence: np.ndarray, times: pd.Index) -> np.ndarray:
-    values = times.to_numpy() if is_numeric(times) else times.asi8
-    order = _stable_order(sequence)
-    if ((np.diff(values[order]) >= 0) | (np.diff(sequence[order]) > 0)).all():
-        return order
-    order = np.argsort(values)
-    return order[_stable_order(sequence[order])]
+def _counts(codes: np.ndarray, size: int, is_sorted: bool) -> np.ndarray:
+    if not is_sorted or size > np.iinfo(codes.dtype).max:
+        return np.bincount(codes, minlength=size)
+    return np.diff(np.searchsorted(codes, np.arange(size + 1, dtype=codes.dtype)))
 
 
 def _complete_windows(
     start: pd.Index | None,
     end: pd.Index | None,
     times: pd.Index,
-    order: np.ndarray,
+    order: np.ndarray | None,
     sizes: np.ndarray,
     sequences: pd.Index,
     rows: pd.Index,
 ) -> tuple[pd.Index, pd.Index]:
-    """Fill in the missing side of each window from its events, and check the given ones."""
+    """Fill in the missing side of each window from its events, and check the given ones.
+
+    ``times`` are sorted already, and ``order`` leads back to the ``rows``.
+    """
     occupied = sizes > 0
-    if len(order):
+    if len(times):
         stop = np.cumsum(sizes)
-        first, last = order.take(stop - sizes, mode="clip"), order[stop - 1]
+        first, last = (stop - sizes).clip(max=len(times) - 1), stop - 1
         if end is not None and (late := occupied & (times[last] > end)).any():
             s = late.argmax()
+            row = rows[last[s] if order is None else order[last[s]]]
             raise ValueError(
-                f"Row {rows[last[s]]}: the event at {times[last[s]]} is after the end of sequence "
+                f"Row {row}: the event at {times[last[s]]} is after the end of sequence "
                 f"{listing([sequences[s]])}, {end[s]}. Drop such rows or pass a later end."
             )
         # With one side given, an empty sequence has a window of no length.

@@ -28,13 +28,17 @@ def on_grid(values: np.ndarray, step: float | np.ndarray) -> np.ndarray:
 
 def subsample(values: np.ndarray) -> np.ndarray:
     """Keep a fixed, scattered selection: a stride could resonate with a schedule."""
-    if len(values) <= _SAMPLE:
-        return values
-    return values[np.random.default_rng(0).integers(len(values), size=_SAMPLE)]
+    return values[_sampled(len(values))]
+
+
+def _sampled(count: int) -> np.ndarray:
+    if count <= _SAMPLE:
+        return np.arange(count)
+    return np.random.default_rng(0).integers(count, size=_SAMPLE)
 
 
 def infer_ticks(
-    time: np.ndarray, sequence: np.ndarray, members: list[np.ndarray], shift: np.ndarray
+    time: np.ndarray, sequence: np.ndarray, members: list[tuple[np.ndarray, ...]], shift: np.ndarray
 ) -> np.ndarray:
     """Infer each type's tick, with 0 for exact times.
 
@@ -42,33 +46,24 @@ def infer_ticks(
     ----------
     time, sequence : numpy.ndarray
         Every event's time since its window's start and its sequence, ordered by sequence and time.
-    members : list of numpy.ndarray
-        For each type, the ascending positions of its events.
+    members : list of tuple
+        For each type, the ascending positions of its events, their times and their sequences.
     shift : numpy.ndarray
         Each window's start on a clock that all sequences share.
     """
     if len(time) <= _MIN_GAPS:
         return np.zeros(len(members))
-    noise = 8 * np.spacing(np.abs(time).max() + np.abs(shift).max())
-    # Pad the gaps between distinct instants with NaN at the ends of each sequence.
-    gap = np.diff(time, prepend=np.nan, append=np.nan)
-    gap[1:-1][sequence[1:] != sequence[:-1]] = np.nan
-    is_new = ~(gap <= noise)
-    instant = np.cumsum(is_new[:-1]) - 1
-    gap = gap[is_new]
-
-    pooled_gaps = subsample(gap[~np.isnan(gap)])
+    noise = 8 * np.spacing(max(time.max(), -time.min()) + np.abs(shift).max())
+    pooled_gaps, neighbours = _sample_gaps(time, sequence, [m[0] for m in members], noise)
     if len(pooled_gaps) < _MIN_GAPS:
         pooled_gaps = subsample(_distinct_gaps(time + shift[sequence], noise))
-    instants = [instant[subsample(m)] for m in members]
-    neighbours = [(gap[here], gap[here + 1]) for here in instants]
     pooled = _common_step(pooled_gaps)
     if pooled and not _is_convincing(pooled_gaps, pooled, 0.0):
-        sample = subsample(np.arange(len(time)))
+        sample = _sampled(len(time))
         absolute = time[sample] + shift[sequence[sample]]
         pooled = _check_regular_step(pooled, pooled_gaps, time[sample], absolute, neighbours)
 
-    evidence = [_own_step(time[m], sequence[m], shift, noise) for m in members]
+    evidence = [_own_step(own, owner, shift, noise) for _, own, owner in members]
     steps = [step for step, gaps in evidence if step and _is_convincing(gaps, step, 0.0)]
     negligible = np.quantile(pooled_gaps, _SHORT) / _FINEST if len(pooled_gaps) else 0.0
     clock = min([step for step in [pooled, *steps] if step >= negligible and step], default=0.0)
@@ -85,6 +80,34 @@ def infer_ticks(
         elif clock and _lies_on(*neighbours[d], clock):
             ticks[d] = clock
     return ticks
+
+
+def _sample_gaps(
+    time: np.ndarray, sequence: np.ndarray, members: list[np.ndarray], noise: float
+) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+    """Sample the gaps between a sequence's distinct instants, and those around each type's events.
+
+    There is no gap, but NaN, before a sequence's first instant and after its last.
+    """
+    within, apart = sequence[1:] == sequence[:-1], np.diff(time) > noise
+    # Gap i lies between the events i and i + 1.
+    tied, unusable = np.flatnonzero(within & ~apart), np.flatnonzero(~(within & apart))
+
+    def gap_at(i: np.ndarray) -> np.ndarray:
+        inside = i.clip(0, len(within) - 1)
+        return np.where((i == inside) & within[inside], time[inside + 1] - time[inside], np.nan)
+
+    pooled = gap_at(_skipping(unusable, _sampled(len(within) - len(unusable))))
+    events = [subsample(positions) for positions in members]
+    instant = np.concatenate([here - np.searchsorted(tied, here) for here in events])
+    sides = gap_at(_skipping(tied, np.stack([instant - 1, instant])))
+    by_type = np.split(sides, np.cumsum([len(here) for here in events])[:-1], axis=1)
+    return pooled, [(before, after) for before, after in by_type]
+
+
+def _skipping(skipped: np.ndarray, rank: np.ndarray) -> np.ndarray:
+    """Return the whole numbers of these ranks among those that are not in sorted ``skipped``."""
+    return rank + np.searchsorted(skipped - np.arange(len(skipped)), rank, side="right")
 
 
 def _check_regular_step(

@@ -14,6 +14,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from bayestpp.exceptions import DataWarning
 
+_LONG = 1000  # rows, beyond which it pays to look at a sample first
 _NUMBER = r"^[+-]?[\d.,][\d.,'\x{2019} \x{a0}\x{202f}]*([eE][+-]?\d+)?$"
 _DOTTED_DATE = r"^\d+\. ?\d\d?\. ?\d"
 _SPACED_THOUSANDS = r"['\x{2019} \x{a0}\x{202f}](\d{3})"
@@ -69,10 +70,10 @@ def parse_times(
         dates = pd.to_datetime(text, format=time_format, errors="coerce", utc=zoned)
         reject(text, dates.isna(), f"does not fit time_format={time_format!r}")
         return pd.DatetimeIndex(dates)
-    head = text.iloc[:100]
-    if (_contains(head, _NUMBER) & ~_contains(head, _DOTTED_DATE)).mean() >= 0.5:
-        return _checked_numbers(text, _parse_numbers(text, decimal))
-    return _parse_dates(text)
+    if looks_numeric(text.iloc[:100]).mean() >= 0.5:
+        return _checked_numbers(text, parse_numbers(text, decimal))
+    dates = _parse_uniform_dates(text) if len(text) > _LONG else None
+    return _parse_dates(text) if dates is None else dates
 
 
 def elapsed(times: Any, since: Any) -> np.ndarray:
@@ -86,6 +87,11 @@ def elapsed(times: Any, since: Any) -> np.ndarray:
 def is_numeric(times: pd.Index) -> bool:
     """Tell plain numbers from date-times and durations."""
     return not isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex)
+
+
+def looks_numeric(text: pd.Series) -> np.ndarray:
+    """Tell which cells have the shape of a number, with any decimal mark."""
+    return _contains(text, _NUMBER) & ~_contains(text, _DOTTED_DATE)
 
 
 def reject_ambiguous_mark(text: pd.Series, mark: str) -> None:
@@ -144,9 +150,13 @@ def _parse_strictly(text: pd.Series) -> pd.Index | None:
     return None
 
 
-def _parse_numbers(text: pd.Series, decimal: str | None) -> np.ndarray:
+def parse_numbers(
+    text: pd.Series, decimal: str | None, ambiguous_point: bool = False
+) -> np.ndarray:
+    """Read numbers with either decimal mark, and with or without marks between thousands."""
     if decimal is None:
-        reject_ambiguous_mark(text, ",")
+        for mark in ",." if ambiguous_point else ",":
+            reject_ambiguous_mark(text, mark)
         commas = text[_contains(text, ",")]
         decimal = "." if _contains(commas, _grouped(",", ".")).all() else ","
     thousands = "," if decimal == "." else "."
@@ -160,6 +170,23 @@ def _parse_numbers(text: pd.Series, decimal: str | None) -> np.ndarray:
 
 def _grouped(thousands: str, decimal: str) -> str:
     return rf"^[+-]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{decimal}]\d*)?$"
+
+
+def _parse_uniform_dates(text: pd.Series) -> pd.DatetimeIndex | None:
+    """Settle the format from a sample and parse all rows by it, if every one of them fits."""
+    sample, utc = text.iloc[:: len(text) // _LONG], _zone(text) is not None
+    with contextlib.suppress(ValueError), warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # pandas objects to the wrong guess
+        expected = _parse_dates(sample).to_numpy()
+        guesses = {guess_datetime_format(text.iloc[0], dayfirst=first) for first in (False, True)}
+        (layout,) = (
+            guess
+            for guess in guesses - {None}
+            if (pd.to_datetime(sample, format=guess, utc=utc, errors="coerce") == expected).all()
+        )
+        dates = pd.DatetimeIndex(pd.to_datetime(text, format=layout, utc=utc)).as_unit("us")
+        return None if dates.hasnans else dates
+    return None
 
 
 def _parse_dates(text: pd.Series) -> pd.DatetimeIndex:

@@ -60,22 +60,29 @@ def resolve_bound(
 
 
 def since_origin(
-    column: pd.Series, origin: pd.Index, keyword: str, time_format: str | None = None
+    column: pd.Series,
+    origin: pd.Index,
+    keyword: str,
+    time_format: str | None = None,
+    decimal: str | None = None,
 ) -> np.ndarray:
     """Times on the events' clock, each since its own ``origin``; in seconds if they are dates."""
     if column.empty:
         return np.empty(0)
-    return elapsed(_comparable(_parse_given(column, time_format), origin, keyword), origin)
+    times = _parse_given(column, time_format, decimal)
+    return elapsed(_comparable(times, origin, keyword), origin)
 
 
-def _parse_given(column: pd.Series, time_format: str | None) -> pd.Index:
+def _parse_given(
+    column: pd.Series, time_format: str | None, decimal: str | None = None
+) -> pd.Index:
     """Parse times typed as arguments, which need not be spelt as the table's are."""
     if time_format is not None:
         try:
             return parse_times(column, time_format)
         except ValueError:
             pass
-    return parse_times(column)
+    return parse_times(column, decimal=decimal)
 
 
 def _from_column(

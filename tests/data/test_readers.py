@@ -1,5 +1,9 @@
+import datetime
 import gzip
+import io
 
+import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -90,6 +94,16 @@ def test_plain_integer_labels_are_integers(read):
     assert events.windows()["end"].tolist() == [4, 5]
 
 
+def test_whole_numbers_written_as_floats_are_integers(read):
+    assert read("time,type\n1,10.0\n2,9.0\n").types == (9, 10)
+    assert read("time,type\n1,7.0\n2,7\n").types == ("7", "7.0")
+
+
+def test_a_late_event_is_named_by_its_row_in_a_shuffled_file(read):
+    with pytest.raises(ValueError, match="Row 2: the event at 9"):
+        read(timed(9, 1, 2), end=5)
+
+
 def test_integer_keys_find_labels_written_the_same_way(read):
     text = "sequence,time,type\n7,1,1\n007,1,x\n"
     events = read(text, start=0, end={7: 4, "007": 5}, types=["x", 1])
@@ -148,7 +162,7 @@ def test_dates_written_as_numbers(read):
         ("time,type\n1,A\n2,5,B\n", "Row 3 has 3 cells"),
         ('time,type,note\n1,A,"x\n2,B,y\n', "quote"),
         ("time;type\n950;A\n1.200;A\n", "Row 3.*decimal="),
-        (b"PK\x03\x04", "Save the table as CSV"),
+        (b"PK\x03\x04", "save the table as CSV"),
         (timed(1, 2, "soon"), "Row 4: time 'soon'"),
         (timed(1, "NaN"), "Row 3: time 'NaN'"),
         (timed(950, "1,200"), "Row 3.*decimal="),
@@ -170,3 +184,112 @@ def test_trouble_is_named(read, content, message):
 def test_a_misspelt_sequence_column_lists_the_columns(read):
     with pytest.raises(ValueError, match=r"'patinet'.*'patient', 'time', 'type'"):
         read("patient,time,type\np,1,A\n", sequence="patinet")
+
+
+def workbook(**sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for name, cells in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in cells:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def timed_sheet(*times):
+    return workbook(data=[["time", "type"], *([time, "A"] for time in times)])
+
+
+def test_a_workbook_with_a_title_blank_rows_and_other_sheets(read):
+    table = [[], ["Ward 3"], [None, "Sequence", " TIME", "type"], [None, "NA", 1.5, "fièvre"], []]
+    table += [[None, "007", "1234.25", " dose"], [None, 7, 3, "dose"]]
+    content = workbook(notes=[["time of export", 12]], data=table)
+    assert rows(read(content, "events.xlsx")) == ROWS
+
+
+def test_date_and_duration_cells(read):
+    days = [datetime.date(2021, 3, 4), datetime.datetime(2021, 4, 3, 15, 30, 1)]
+    for options in ({}, {"time_format": "%d/%m/%Y"}):
+        events = read(timed_sheet(*days), **options)
+        assert events.to_frame()["time"].tolist() == [pd.Timestamp(day) for day in days]
+    spans = [datetime.timedelta(hours=hours) for hours in (0.5, 30)]
+    assert read(timed_sheet(*spans), unit="h").exposure == 29.5
+
+
+def test_a_decimal_mark_applies_only_to_text_cells(read):
+    assert read(timed_sheet(1.234, "2,5"), decimal=",", start=0).time.tolist() == [1.234, 2.5]
+
+
+def test_sheets_are_chosen_by_name_or_position(read):
+    content = workbook(a=[["time", "type"], [1, "A"]], b=[["time", "type"], [1, "B"]])
+    assert read(content, sheet="a").types == ("A",)
+    assert read(content, sheet=2).types == ("B",)
+    for sheet, message in [(None, "'a', 'b'.*`sheet`"), ("c", "'c'.*'a', 'b'")]:
+        with pytest.raises(ValueError, match=message):
+            read(content, sheet=sheet)
+    with pytest.raises(ValueError, match="not a workbook"):
+        read(CLEAN, sheet="a")
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        ((1, None, 2), "Row 3: time is blank"),
+        ((datetime.date(2021, 3, 4), None), "Row 3: time is blank"),
+        ((datetime.date(2021, 3, 4), "14/03/2021"), "Row 3.*not a date cell.*swapped"),
+        ((datetime.time(10, 30),), "Row 2.*time_format"),
+        ((), "no events"),
+    ],
+)
+def test_trouble_in_a_sheet_is_named(read, times, message):
+    with pytest.raises(ValueError, match=message):
+        read(timed_sheet(*times))
+
+
+def test_covariates_are_numbers_where_they_can_be(read):
+    text = "sequence;time;type;Weight;ward;sex\np;1;A;70,5;007;F\np;2;A;;007;F\nq;1;A;NA;12;NA\n"
+    expected = {"weight": [70.5, np.nan], "ward": ["007", "12"], "sex": ["F", "NA"]}
+    found = read(text, covariates=expected.keys()).covariates
+    pd.testing.assert_frame_equal(found, pd.DataFrame(expected, found.index))
+    ages = "sequence,time,type,age\np,1,A,70\nq,1,A,61\n"
+    assert read(ages, covariates="age").covariates["age"].sum() == 131
+    with pytest.warns(DataWarning, match="row 4 has '>89'"):
+        read(ages + "r,1,A,>89\n", covariates=["age"])
+    with pytest.raises(ValueError, match=r"Row 2.*decimal="):
+        read("time;type;dose\n1;A;1.500\n", covariates=["dose"])
+
+
+def test_at_risk_from_a_file_or_another_sheet(read, tmp_path):
+    options = {"sequence": "id", "start": 0, "end": 9, "once": ["A"], "align": "end"}
+    (tmp_path / "risk.csv").write_text("Spells\nID;Type;Start;End\n007;A;1,500;\n7;A;2;3\n")
+    text = "id,time,type\n007,4,A\n7,1,B\n"
+    from_text = read(text, at_risk=tmp_path / "risk.csv", decimal=",", **options)
+    spells = [["sequence", "type", "start", "end"], ["007", "A", 1.5], [7, "A", 2, 3]]
+    content = workbook(events=[line.split(",") for line in text.split()], spells=spells)
+    from_sheet = read(content, "both.xlsx", at_risk=str(tmp_path / "both.xlsx"), **options)
+    for events in (from_text, from_sheet):
+        low, high, _ = events.intervals
+        assert (low[:2].tolist(), high[:2].tolist()) == ([1.5, 2], [4, 3])
+        assert events.align.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "layout", ["%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%Y/%m/%d %H:%M:%S.000", "%d.%m.%Y %H:%M%z"]
+)
+def test_long_columns_of_dates(read, layout):
+    dates = pd.date_range("2021-01-01", periods=2500, freq="97min", tz="UTC")
+    dates = dates if "%z" in layout else dates.tz_localize(None)
+    assert read(timed(*dates.strftime(layout))).to_frame()["time"].tolist() == dates.tolist()
+
+
+@pytest.mark.parametrize(
+    ("usual", "stray", "message"),
+    [
+        ("13/04/2021", "04/13/2021", "Row 3.*day first"),
+        ("13/04/2021", "NaT", "Row 3"),
+        ("04/04/2021", "03/04/2021", "Row 3.*day or the month"),
+    ],
+)
+def test_one_stray_row_in_a_long_column_is_named(read, usual, stray, message):
+    with pytest.raises(ValueError, match=message):
+        read(timed(usual, stray, *[usual] * 2500))
