@@ -30,7 +30,7 @@ from bayestpp.data.ticks import infer_ticks, subsample
 from bayestpp.data.times import elapsed, is_numeric, parse_times
 from bayestpp.data.units import convert, natural_unit, standard_unit
 from bayestpp.exceptions import DataWarning
-from bayestpp.numerics.ragged import offsets_from_sizes
+from bayestpp.numerics.ragged import offsets_of
 
 
 def tabulate(
@@ -91,16 +91,14 @@ def tabulate(
     working_unit = unit if numeric else "s"
 
     by_type = stable_order(event_type)
-    event_time, owner = since_start[by_type], event_sequence[by_type]
-    type_ends = np.cumsum(np.bincount(event_type, minlength=len(type_labels)))[:-1]
-    sizes = np.array(
-        [np.bincount(own, minlength=len(sequences)) for own in np.split(owner, type_ends)]
+    event_time = since_start[by_type]
+    offsets = offsets_of(
+        event_type.astype(np.intp), event_sequence, (len(type_labels), len(sequences))
     )
-    offsets = offsets_from_sizes(sizes)
+    sizes = np.diff(offsets)
     ticks = _stated_ticks(resolution, type_labels, unit, working_unit)
     if np.isnan(ticks).any():
-        members = [np.split(values, type_ends) for values in (by_type, event_time, owner)]
-        inferred = infer_ticks(since_start, event_sequence, list(zip(*members, strict=True)), shift)
+        inferred = infer_ticks(since_start, event_sequence, by_type, event_time, offsets, shift)
         ticks = np.where(np.isnan(ticks), inferred, ticks)
     if end is None:
         last = np.flatnonzero(since_start == np.repeat(duration, lengths))

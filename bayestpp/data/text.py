@@ -13,6 +13,7 @@ import pyarrow.csv
 from bayestpp.data.cells import HEADER_SEARCH_ROWS, Wanted, as_frame, as_labels, positions
 from bayestpp.data.times import reject_ambiguous_mark
 
+_BLOCK_BYTES = 1 << 23  # each block has its own dictionary of labels
 _DELIMITERS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _LABELS = pa.dictionary(pa.int32(), pa.string())
@@ -84,7 +85,7 @@ def _read_cells(
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(memoryview(text)[begin:] or b"\n"),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=_BLOCK_BYTES),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
                 newlines_in_values=last_quote >= 0,

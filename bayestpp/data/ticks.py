@@ -38,7 +38,12 @@ def _sampled(count: int) -> np.ndarray:
 
 
 def infer_ticks(
-    time: np.ndarray, sequence: np.ndarray, members: list[tuple[np.ndarray, ...]], shift: np.ndarray
+    time: np.ndarray,
+    sequence: np.ndarray,
+    by_type: np.ndarray,
+    time_by_type: np.ndarray,
+    offsets: np.ndarray,
+    shift: np.ndarray,
 ) -> np.ndarray:
     """Infer each type's tick, with 0 for exact times.
 
@@ -46,15 +51,16 @@ def infer_ticks(
     ----------
     time, sequence : numpy.ndarray
         Every event's time since its window's start and its sequence, ordered by sequence and time.
-    members : list of tuple
-        For each type, the ascending positions of its events, their times and their sequences.
+    by_type, time_by_type, offsets : numpy.ndarray
+        The events' positions and times in the order of `Events`, and its offsets.
     shift : numpy.ndarray
         Each window's start on a clock that all sequences share.
     """
+    members = np.split(by_type, offsets[1:, 0])
     if len(time) <= _MIN_GAPS:
         return np.zeros(len(members))
     noise = 8 * np.spacing(max(time.max(), -time.min()) + np.abs(shift).max())
-    pooled_gaps, neighbours = _sample_gaps(time, sequence, [m[0] for m in members], noise)
+    pooled_gaps, neighbours = _sample_gaps(time, sequence, members, noise)
     if len(pooled_gaps) < _MIN_GAPS:
         pooled_gaps = subsample(_distinct_gaps(time + shift[sequence], noise))
     pooled = _common_step(pooled_gaps)
@@ -63,7 +69,9 @@ def infer_ticks(
         absolute = time[sample] + shift[sequence[sample]]
         pooled = _check_regular_step(pooled, pooled_gaps, time[sample], absolute, neighbours)
 
-    evidence = [_own_step(own, owner, shift, noise) for _, own, owner in members]
+    evidence = [
+        _own_step(time_by_type[cuts[0] : cuts[-1]], np.diff(cuts), shift, noise) for cuts in offsets
+    ]
     steps = [step for step, gaps in evidence if step and _is_convincing(gaps, step, 0.0)]
     negligible = np.quantile(pooled_gaps, _SHORT) / _FINEST if len(pooled_gaps) else 0.0
     clock = min([step for step in [pooled, *steps] if step >= negligible and step], default=0.0)
@@ -136,17 +144,18 @@ def _distinct_gaps(values: np.ndarray, noise: float) -> np.ndarray:
 
 
 def _own_step(
-    time: np.ndarray, sequence: np.ndarray, shift: np.ndarray, noise: float
+    time: np.ndarray, sizes: np.ndarray, shift: np.ndarray, noise: float
 ) -> tuple[float, np.ndarray]:
-    """Find the step of one type's events, and the gaps that show it."""
+    """Find the step of one type's events, ``sizes`` in each sequence, and the gaps that show it."""
     gaps = np.diff(time)
-    within = sequence[1:] == sequence[:-1]
-    gaps = gaps[within & (gaps > noise)]
-    seldom_repeats = len(gaps) < len(within) - within.sum()
+    openings = np.cumsum(sizes[sizes > 0])[:-1]
+    gaps[openings - 1] = 0
+    gaps = gaps[gaps > noise]
+    seldom_repeats = len(gaps) < len(openings)
     gaps = subsample(gaps)
     step = _common_step(gaps)
     if seldom_repeats and not (step and _is_convincing(gaps, step, 0.0)):
-        across = subsample(_distinct_gaps(time + shift[sequence], noise))
+        across = subsample(_distinct_gaps(time + np.repeat(shift, sizes), noise))
         return _common_step(across), across
     return step, gaps
 
