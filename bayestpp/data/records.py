@@ -58,6 +58,8 @@ class Records:
         require_choice("time", time, ("time", "known"))
         named = [] if self.at_risk is None else self.at_risk["type"]
         types = options.pop("types", sorted({*self.table["type"], *named}))
+        if not len(types):
+            raise ValueError("These records have no events. Widen the cohort or the period.")
         rows = self.table[self.table["type"].isin(types)]
         if rows[time].isna().any():
             raise ValueError(f"Row {rows[time].isna().idxmax()} of the table has no {time!r}.")

@@ -73,7 +73,7 @@ def tabulate(
         (row_type, times) if order is None else (row_type[order], times[order])
     )
     lengths = _counts(row_sequence, len(sequences), order is None)
-    event_sequence = np.repeat(np.arange(len(sequences), dtype=np.int32), lengths)
+    event_sequence = np.repeat(np.arange(len(sequences)), lengths)
     context = (frame, row_sequence, sequences, times, time_format, decimal)
     origin, close = _complete_windows(
         None if start is None else windows.resolve_bound(start, "start", *context),

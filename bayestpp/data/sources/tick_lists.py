@@ -20,7 +20,7 @@ def from_tick(
     types: Iterable | None = None,
     **options: Any,
 ) -> Events:
-    """Build events from the arguments of a tick learner's ``fit``.
+    """Build events from realizations, as tick's learners take them.
 
     Parameters
     ----------
@@ -58,7 +58,7 @@ def from_tick(
 
 
 def to_tick(events: Events) -> tuple[list[list[np.ndarray]], np.ndarray]:
-    """Return the ``events`` and ``end_times`` that a tick learner's ``fit`` takes.
+    """Return the realizations and their ``end_times``, as tick's learners take them.
 
     Times count from each window's start, and types come in the order of ``events.types``. tick
     takes times as exact and every type as always at risk. It has no history, so events before a

@@ -138,6 +138,8 @@ def test_cohorts_windows_and_covariates(folder, sepsis):
     assert weights.to_dict() == {100: 100, 200: 80, 300: 60}
     for cohort in ("coronary", {9: ["414.0"]}):
         assert list(bt.mimic_lab_records(folder, cohort=cohort).windows.index) == [30]
+    with pytest.raises(ValueError, match="no events"):
+        bt.read_mimic_labs(folder, cohort="coronary")
 
 
 def test_drugs_can_be_types_of_their_own(folder):
