@@ -132,50 +132,50 @@ FORMS: dict[str, Form] = {
     "objects": Form(np.ndarray, lambda array: [array.shape, array.ravel().tolist()], _objects),
     "tensor": Form(torch.Tensor, lambda tensor: [tensor.numpy(force=True)], torch.tensor),
     "encoder": Form(Encoder, _split_encoder, _join_encoder),
-    "NA": Form(type(pd.NA), lambda _: [], lambda: pd.NA),
-    "NaT": Form(type(pd.NaT), lambda _: [], lambda: pd.NaT),
-    "Timestamp": Form(pd.Timestamp, _split_moment, _join_moment),
-    "Timedelta": _by_attributes(pd.Timedelta, "asm8"),
-    "Interval": _by_attributes(pd.Interval, "left", "right", "closed"),
-    "Period": Form(
+    "pandas.NA": Form(type(pd.NA), lambda _: [], lambda: pd.NA),
+    "pandas.NaT": Form(type(pd.NaT), lambda _: [], lambda: pd.NaT),
+    "pandas.Timestamp": Form(pd.Timestamp, _split_moment, _join_moment),
+    "pandas.Timedelta": _by_attributes(pd.Timedelta, "asm8"),
+    "pandas.Interval": _by_attributes(pd.Interval, "left", "right", "closed"),
+    "pandas.Period": Form(
         pd.Period,
         lambda period: [period.ordinal, period.freqstr],
         lambda ordinal, freq: pd.Period(ordinal=ordinal, freq=freq),
     ),
-    "Categorical": Form(
+    "pandas.Categorical": Form(
         pd.Categorical,
         lambda array: [array.codes, array.categories, array.ordered],
         pd.Categorical.from_codes,
     ),
-    "DatetimeArray": Form(
+    "pandas.DatetimeArray": Form(
         pd.arrays.DatetimeArray,
         lambda array: [array.tz_convert(None).to_numpy(), _zone(array.tz)],
         lambda utc, zone: pd.DatetimeIndex(utc).tz_localize("UTC").tz_convert(zone).array,
     ),
-    "ExtensionArray": Form(
+    "pandas.ExtensionArray": Form(
         pd.api.extensions.ExtensionArray, lambda array: [array.tolist(), str(array.dtype)], pd.array
     ),
-    "Index": Form(
+    "pandas.Index": Form(
         pd.Index,
         lambda index: [_values(index), index.name],
         lambda values, name: pd.Index(values, values.dtype, name=name, tupleize_cols=False),
     ),
-    "RangeIndex": Form(
+    "pandas.RangeIndex": Form(
         pd.RangeIndex,
         lambda index: [range(index.start, index.stop, index.step), index.name],
         pd.RangeIndex.from_range,
     ),
-    "MultiIndex": Form(
+    "pandas.MultiIndex": Form(
         pd.MultiIndex,
         lambda index: [list(index.levels), list(index.codes), None, list(index.names)],
         pd.MultiIndex,
     ),
-    "Series": Form(
+    "pandas.Series": Form(
         pd.Series,
         lambda series: [_values(series), series.index, series.name],
         lambda values, index, name: pd.Series(values, index, values.dtype, name),
     ),
-    "DataFrame": Form(
+    "pandas.DataFrame": Form(
         pd.DataFrame,
         lambda frame: [frame.index, frame.columns, *(_values(x) for _, x in frame.items())],
         _join_frame,
