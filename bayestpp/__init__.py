@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         BayestppWarning,
         ConvergenceWarning,
         DataWarning,
+        ExplosionWarning,
         LagRangeWarning,
         StorageWarning,
     )
@@ -48,6 +49,7 @@ _HOMES = {
     "DataWarning": "exceptions",
     "DelayedHawkes": "models.delayed_hawkes",
     "Events": "data",
+    "ExplosionWarning": "exceptions",
     "Fit": "results.fit",
     "HawkesGuide": "inference.variational.guide",
     "ProfileELBO": "inference.variational.elbo",
@@ -82,6 +84,7 @@ __all__ = [
     "DataWarning",
     "DelayedHawkes",
     "Events",
+    "ExplosionWarning",
     "Fit",
     "HawkesGuide",
     "HawkesKernel",

@@ -19,3 +19,7 @@ class LagRangeWarning(BayestppWarning):
 
 class StorageWarning(BayestppWarning):
     """A saved fit lacks something that only code could express."""
+
+
+class ExplosionWarning(BayestppWarning):
+    """Some simulated futures ran away, and were cut off."""

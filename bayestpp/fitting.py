@@ -18,6 +18,7 @@ from bayestpp.inference.mcmc import run_mcmc
 from bayestpp.inference.mocha import engines as mocha
 from bayestpp.inference.nuts import run_nuts
 from bayestpp.inference.point import run_map
+from bayestpp.inference.prior import draw_prior
 from bayestpp.inference.variational.svi import run_amortized, run_svi
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.mocha.mocha import Mocha
@@ -105,6 +106,15 @@ def fit(
     for message in messages:
         warnings.warn(message, LagRangeWarning, stacklevel=3)
     return result
+
+
+def prior(model: DelayedHawkes | Mocha, events: Events, draws: int, seed: int | None) -> Fit:
+    """See `Model.prior`."""
+    _check_options({"prior": draw_prior}, "prior", {"draws": draws})
+    events, model = model.prepare(events), model.resolve(events)
+    drawn = draw_prior(model, events, np.random.SeedSequence(seed), draws=draws)
+    kind = MochaFit if isinstance(model, Mocha) else HawkesFit
+    return kind(drawn.model or model, events, "prior", drawn)
 
 
 def _check_options(

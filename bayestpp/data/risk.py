@@ -12,7 +12,7 @@ from bayestpp.data.labels import column_position, listing, locate, matching_colu
 from bayestpp.data.ticks import TOLERANCE
 from bayestpp.data.windows import since_origin
 from bayestpp.exceptions import DataWarning
-from bayestpp.numerics.ragged import cells_of, offsets_of
+from bayestpp.numerics.ragged import cells_of, last_at_most, offsets_of
 
 
 def always(shape: tuple[int, ...]) -> Intervals:
@@ -102,15 +102,6 @@ def read_align(align: Any, types: tuple) -> np.ndarray:
     return shares
 
 
-def interval_at(intervals: Intervals, kind: Any, sequence: Any, time: np.ndarray) -> np.ndarray:
-    """The row of the last interval that starts by each time, or -1 if its cell has none."""
-    sequences = intervals.offsets.shape[1] - 1
-    own_kind, owner = cells_of(intervals.offsets)
-    keys = own_kind * sequences + owner + 1j * intervals.low.clip(min=-1e300)
-    row = np.searchsorted(keys, kind * sequences + sequence + 1j * time, side="right") - 1
-    return np.where(row >= intervals.offsets[kind, sequence], row, -1)
-
-
 def in_true_time(
     risk: Intervals, recorded: np.ndarray, offsets: np.ndarray, tick: np.ndarray, shift: np.ndarray
 ) -> tuple[Intervals, np.ndarray]:
@@ -122,7 +113,7 @@ def in_true_time(
     """
     kind, sequence = cells_of(offsets)
     margin = TOLERANCE * tick[kind] + 1e-9 * np.abs(recorded)
-    row = interval_at(risk, kind, sequence, recorded - margin - 1e-300)
+    row = last_at_most(risk.low, risk.offsets)(kind, sequence, recorded - margin - 1e-300)
     beyond = np.where(row >= 0, recorded - np.append(risk.high, 0.0)[row], np.inf)
 
     def count(marked: np.ndarray) -> np.ndarray:
@@ -153,5 +144,7 @@ def outside(risk: Intervals, time: np.ndarray, offsets: np.ndarray, tick: np.nda
     """Mark the events whose tick does not touch any of their intervals in true time."""
     kind, sequence = cells_of(offsets)
     margin = TOLERANCE * tick[kind] + 1e-9 * np.abs(time)
-    row = interval_at(risk, kind, sequence, time + np.maximum(tick[kind] - margin, margin))
+    row = last_at_most(risk.low, risk.offsets)(
+        kind, sequence, time + np.maximum(tick[kind] - margin, margin)
+    )
     return (row < 0) | (time > np.append(risk.high, 0.0)[row] + margin)

@@ -26,6 +26,13 @@ def follow_draws(
     chain = LocalChain(
         model_streams(model, events), family, model.max_lag or 0.0, "level_sd" in draws[0], rng
     )
+    return follow_chain(chain, draws)
+
+
+def follow_chain(
+    chain: LocalChain, draws: list[Arrays]
+) -> Iterator[tuple[LocalChain, dict[Pair, Floats]]]:
+    """`follow_draws`, for a given chain."""
     for index, draw in enumerate([draws[0]] * _BURN_IN + draws):
         chain.hold(draw)
         grids = chain.sweep()

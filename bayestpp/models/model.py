@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from numbers import Integral, Real
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,11 +18,15 @@ from bayestpp.models.priors import Distribution, check_priors, default_priors, p
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.simulate import floor_to_ticks
 
+if TYPE_CHECKING:
+    from bayestpp.results.fit import Fit
+
 
 class Model:
     """The base of a frozen dataclass that has these fields."""
 
     max_lag: float | None
+    lags: str | bool
     graph: Pairs | None
     forbid: Pairs
     exogenous: Iterable[Hashable]
@@ -108,6 +112,15 @@ class Model:
             priors[name] = prepare_prior(name, law, len(events.types), max_lag, typical)
             priors.pop({"edge": "inclusion", "onset_width": "onset_share"}.get(name, ""), None)
         return priors
+
+    def prior(self, events: Events, draws: int = 200, seed: int | None = None) -> "Fit":
+        """A `Fit` whose draws come from the priors that the model has for ``events``.
+
+        Its ``predictive_check`` is the prior predictive check.
+        """
+        from bayestpp.fitting import prior  # Like `fit`, it reaches forward.
+
+        return prior(self, events, draws, seed)  # type: ignore[arg-type]
 
     def candidates(self, types: Sequence[Hashable]) -> NDArray[np.bool_]:
         """The ``[source, target]`` pairs that may have an edge."""

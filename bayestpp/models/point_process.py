@@ -11,8 +11,10 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from bayestpp.data import Events
+from bayestpp.models.plans import replica_plan
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics.compiled import Floats, Ints
+from bayestpp.numerics.prediction.plan import Drawn, Plan
 from bayestpp.numerics.ragged import cells_of, offsets_of
 from bayestpp.numerics.simulate import floor_to_ticks
 
@@ -49,12 +51,26 @@ class PointProcess(dist.TorchDistribution):
         """Draw one table of events, recorded on each type's clock."""
         if torch.Size([*sample_shape, *self.batch_shape[:-1]]).numel() > 1:
             raise ValueError("Each draw has its own number of events, so draw them one at a time.")
-        time, offsets = self._simulate(np.random.default_rng(int(torch.randint(2**62, ()))))
+        time, offsets = self.simulate(np.random.default_rng(int(torch.randint(2**62, ()))))
         time = floor_to_ticks(time, offsets, self.events.resolution, self.events.phase)
         return torch.from_numpy(_table(time, offsets)[time >= 0])
 
-    def _simulate(self, rng: np.random.Generator) -> tuple[Floats, Ints]:
-        """True times by type and sequence, and their offsets."""
+    def simulate(
+        self, rng: np.random.Generator, max_events: int = MAX_EVENTS
+    ) -> tuple[Floats, Ints]:
+        """True times by type and sequence, and their offsets, given the unscored events."""
+        sequence, time, kind, cut_off = self._draw(rng, replica_plan(self.events, max_events))
+        if cut_off.any():
+            raise ValueError(
+                f"The simulation was stopped, since it would pass max_events={max_events:,}. "
+                "Feedback with a branching of 1 or more explodes, and sooner with higher orders. "
+                "Lower it, shorten the windows, or raise max_events."
+            )
+        offsets = offsets_of(kind, sequence, self.events.phase.shape)
+        return time[np.argsort(kind, kind="stable")], offsets
+
+    def _draw(self, rng: np.random.Generator, plan: Plan) -> Drawn:
+        """One future from each origin. It stops altogether at the plan's most events."""
         raise NotImplementedError
 
     def _events_of(self, value: Tensor | None) -> Events:

@@ -9,11 +9,14 @@ from torch import Tensor
 
 from bayestpp.data import Events
 from bayestpp.models.layout import streams_of
-from bayestpp.models.point_process import MAX_EVENTS, PointProcess
+from bayestpp.models.point_process import PointProcess
 from bayestpp.models.truncated import as_array
-from bayestpp.numerics import likelihood, profile, simulate, trend
+from bayestpp.numerics import likelihood, profile, trend
 from bayestpp.numerics.compiled import Floats, Ints
-from bayestpp.numerics.ragged import cells_of
+from bayestpp.numerics.prediction.background import make_background
+from bayestpp.numerics.prediction.cascade import cascade
+from bayestpp.numerics.prediction.pending import make_links
+from bayestpp.numerics.prediction.plan import Drawn, Plan
 from bayestpp.numerics.streams import Streams
 
 SHARP_LAG_MESSAGE = (
@@ -122,22 +125,13 @@ class HawkesProcess(PointProcess):
         ]
         return torch.stack(draws).reshape(self.batch_shape)
 
-    def _simulate(self, rng: np.random.Generator) -> tuple[Floats, Ints]:
-        events = self.events
+    def _draw(self, rng: np.random.Generator, plan: Plan) -> Drawn:
         source, target, *values = self._arguments((0,) * (len(self.batch_shape) - 1))
         *by_edge, level, shape = map(as_array, values)
-        kind, sequence = cells_of(events.offsets)
-        past = np.flatnonzero(~events.scored)
-        past = past[np.argsort(sequence[past], kind="stable")]
-        history = (
-            events.time[past] + events.resolution[kind[past]] / 2,
-            kind[past],
-            np.searchsorted(sequence[past], np.arange(len(events.sequences) + 1)),
-        )
-        edges = likelihood.Edges(source, target, *by_edge)
-        return simulate.simulate(
-            rng, edges, level, self.knots, shape, events.duration, MAX_EVENTS, history
-        )
+        streams = streams_of(self.events, self.knots)
+        links = make_links(streams, [likelihood.Edges(source, target, *by_edge)])
+        background, level = make_background(self.knots, shape[None]), level.T[:, None].copy()
+        return cascade(rng, streams, links, background, plan, level, np.empty((0, 0)), True)
 
     def without_lag_gradient(self) -> Self:
         """The same process, with no gradient flowing to its lags."""

@@ -21,12 +21,18 @@ _intrinsic: Callable[..., Callable[..., Any]] = intrinsic
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Function, **options: Any) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    options = {"nogil": True, **_OPTIONS, **options}
     try:
-        return cast(Function, numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
+        return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # No folder is writable, so each process compiles for itself.
-        return cast(Function, numba.njit(nogil=True, **_OPTIONS)(function))
+        return cast(Function, numba.njit(**options)(function))
+
+
+def bare(function: Function) -> Function:
+    """Like `compiled`, without the reference counts that slow a hot loop. It cannot allocate."""
+    return compiled(function, _nrt=False)
 
 
 def _internal(**options: Any) -> Callable[[Function], Function]:

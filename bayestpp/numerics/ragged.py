@@ -1,5 +1,7 @@
 """Indices into ragged tables."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,6 +32,23 @@ def gather(offsets: Ints, types: Ints, sequences: Ints) -> tuple[Ints, Ints]:
     """The rows of some cells, and their new offsets."""
     start, stop = offsets[np.ix_(types, sequences)], offsets[np.ix_(types, sequences + 1)]
     return ranges(start.ravel(), stop.ravel()), offsets_from_sizes(stop - start)
+
+
+def last_at_most(values: np.ndarray, offsets: Ints) -> Callable[..., Ints]:
+    """Search values that rise within each cell.
+
+    The function that is returned takes types, sequences and bounds. It gives the last row of each
+    such cell that is at most the bound, or -1.
+    """
+    (kind, sequence), sequences = cells_of(offsets), offsets.shape[1] - 1
+    keys = kind * sequences + sequence + 1j * values.clip(-1e300, 1e300)
+
+    def search(kind: Ints, sequence: Ints, bound: np.ndarray) -> Ints:
+        wanted = kind * sequences + sequence + 1j * bound.clip(-1e300, 1e300)
+        row = np.searchsorted(keys, wanted, side="right") - 1
+        return np.where(row >= offsets[kind, sequence], row, -1)
+
+    return search
 
 
 def ranges(start: Ints, stop: Ints) -> Ints:

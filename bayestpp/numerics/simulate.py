@@ -97,12 +97,10 @@ def _simulate_sequences(
     knots: Floats,
     shape: Floats,
     duration: Floats,
-    history: tuple[Floats, Ints, Ints],
     sizes: Ints,
     out: Floats,
 ) -> int:
     """Fill ``out``, sorted by sequence, type and time. Returns the count, or `_NO_ROOM`."""
-    past_times, past_labels, past_offsets = history
     times, labels = np.empty(len(out)), np.empty(len(out), np.int64)
     cells = np.empty(len(out) + len(level) + 1, np.int64)
     # The edges out of a type share one unit Poisson process, of which each cause takes a stretch.
@@ -114,13 +112,7 @@ def _simulate_sequences(
     written, wait = 0, rng.standard_exponential()
     for sequence in range(len(duration)):
         end, column = duration[sequence], min(sequence, edges.lag.shape[1] - 1)
-        past = count = past_offsets[sequence + 1] - past_offsets[sequence]
-        room = times[: len(out) - written]
-        if past > len(room):
-            return _NO_ROOM
-        for i in range(past):
-            times[i] = past_times[past_offsets[sequence] + i]
-            labels[i] = past_labels[past_offsets[sequence] + i]
+        room, count = times[: len(out) - written], 0
         for label in range(len(level)):
             rate = level[label, sequence]
             count = _add_background(rng, rate, knots, shape[label], end, label, room, labels, count)
@@ -137,7 +129,7 @@ def _simulate_sequences(
                 time = times[cause] + lag + rng.standard_exponential() / edges.decay[edge]
                 if edges.width[edge] > 0:
                     time += min(edges.width[edge], 2 * lag) * (rng.random() - 0.5)
-                if 0 < time < end:
+                if time < end:
                     if count == len(room):
                         return _NO_ROOM
                     times[count], labels[count] = time, edges.target[edge]
@@ -145,10 +137,8 @@ def _simulate_sequences(
                 wait += rng.standard_exponential()
             wait -= branching
             cause += 1
-        _sort_into(
-            times[past:count], labels[past:count], end, cells, sizes[sequence], out[written:]
-        )
-        written += count - past
+        _sort_into(times[:count], labels[:count], end, cells, sizes[sequence], out[written:])
+        written += count
     return written
 
 
@@ -175,16 +165,9 @@ def simulate(
     shape: Floats,
     duration: Floats,
     max_events: int,
-    history: tuple[Floats, Ints, Ints] | None = None,
 ) -> tuple[Floats, Ints]:
-    """Draw events on ``[0, duration]``; return times by type and sequence, and their offsets.
-
-    ``history`` is the times, types and per-sequence offsets of earlier events, whose pending
-    effects are drawn too.
-    """
+    """Draw events on ``[0, duration]``; return times by type and sequence, and their offsets."""
     types, sequences = level.shape
-    if history is None:
-        history = np.empty(0), np.empty(0, np.int64), np.zeros(sequences + 1, np.int64)
     order = np.argsort(edges.source, kind="stable")
     edges = Edges._make(column[order] for column in edges)
     edge_offsets = np.searchsorted(edges.source, np.arange(types + 1))
@@ -193,10 +176,10 @@ def simulate(
     # Untouched memory costs nothing, and a rerun from the same seed repeats the same draws.
     room = 1024 + 16 * float((level * duration).sum(axis=1) @ shape.mean(axis=1))
     while True:
-        out = np.empty(math.ceil(min(room, max_events)) + len(history[0]))
+        out = np.empty(math.ceil(min(room, max_events)))
         stream = np.random.default_rng(seed)
         count = _simulate_sequences(
-            stream, edges, edge_offsets, level, knots, shape, duration, history, sizes, out
+            stream, edges, edge_offsets, level, knots, shape, duration, sizes, out
         )
         if count != _NO_ROOM:
             break

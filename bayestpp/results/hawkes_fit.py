@@ -12,6 +12,8 @@ from bayestpp.inference.draws import Arrays
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.numerics.clock import hidden_share
 from bayestpp.numerics.compiled import Floats
+from bayestpp.prediction.hawkes import HawkesOutlook
+from bayestpp.prediction.outlook import Particles
 from bayestpp.results import edge_table, lag_table
 from bayestpp.results.fit import Fit
 
@@ -63,6 +65,10 @@ class HawkesFit(Fit):
     @cached_property
     def _own_lags(self) -> lag_table.LagPosterior:
         return lag_table.infer_lags(self.model, self.events, self._draws, exact=True)
+
+    @cached_property
+    def _particles(self) -> Particles:
+        return Particles(HawkesOutlook, self.model, self.events, self._draws.posterior)
 
     def _scoring_draws(self) -> tuple[int, int | None]:
         return (100, 400) if self.model.lags == "sequence" else (400, None)

@@ -19,6 +19,8 @@ from bayestpp.numerics.mocha import passes
 from bayestpp.numerics.mocha.intensity import Dynamics
 from bayestpp.numerics.mocha.kernels import Exponentials
 from bayestpp.numerics.mocha.penalties import LEAST_WEIGHT
+from bayestpp.prediction.mocha import MochaOutlook
+from bayestpp.prediction.outlook import Particles
 from bayestpp.results.edge_table import hidden_note
 from bayestpp.results.fit import Fit
 from bayestpp.results.graphs import Graphs
@@ -76,6 +78,11 @@ class MochaFit(Fit):
             )
         clock = {"resolution": self.events.resolution, "unit": self.events.unit}
         return self.model.simulate(draw, sequences=sequences, end=end, seed=rng, **clock)  # type: ignore[arg-type]
+
+    @cached_property
+    def _particles(self) -> Particles:
+        posterior = self._draws.posterior
+        return Particles(MochaOutlook, self.model, self.events, posterior, self._dynamics)
 
     def _scoring_draws(self) -> tuple[int, int | None]:
         return 50, 200

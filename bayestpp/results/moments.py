@@ -30,18 +30,22 @@ class Grid(NamedTuple):
         )
 
 
+def check_size(size: float, fewer: str) -> None:
+    """Refuse a result of too many values."""
+    if size > MAX_VALUES:
+        raise ValueError(
+            f"The result would have {size:,.0f} values, and the limit is {MAX_VALUES:,}. "
+            f"Ask for fewer {fewer}, or for fewer sequences with events.select."
+        )
+
+
 def time_grid(
     events: Events, unit: str | None, at: Any, since_start: bool, values_each: int
 ) -> Grid:
     """Read ``at`` on the clock of ``events``, as `Fit.graph` says, and give it in ``unit``."""
     if at is None:
         at, since_start = np.linspace(0, events.duration.max(), _DEFAULT_TIMES), True
-    size = len(events.sequences) * np.size(at) * values_each
-    if size > MAX_VALUES:
-        raise ValueError(
-            f"The result would have {size:,} values, and the limit is {MAX_VALUES:,}. "
-            "Ask for fewer times, or for fewer sequences with events.select."
-        )
+    check_size(len(events.sequences) * np.size(at) * values_each, "times")
     labels, time = events.since_start(at, since_start)
     coordinates = {
         "sequence": coordinate(events.sequences),

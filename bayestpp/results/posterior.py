@@ -173,6 +173,7 @@ class Posterior:
         """The posterior predictive log density of each sequence, for held-out events.
 
         A sequence's own variables are integrated out, never fitted to the events being scored.
+        In the later part of a `Events.split`, they are given the earlier part.
 
         Returns
         -------
@@ -180,7 +181,12 @@ class Posterior:
             By sequence, ``log_likelihood`` in nats and the number of ``events`` scored.
         """
         events = self._like_fitted(events)
-        by_draw = self._sequence_scores(events, self._draws.posterior, self._scoring_draws()[0])
+        score = partial(
+            self._sequence_scores, posterior=self._draws.posterior, most=self._scoring_draws()[0]
+        )
+        by_draw = score(events.unsplit)
+        if events.opens.any():
+            by_draw = by_draw - score(events.unsplit.until(events.opens))
         total = logsumexp(by_draw, axis=0) - np.log(len(by_draw))
         scored = np.diff(np.concatenate([[0], np.cumsum(events.scored)])[events.offsets]).sum(
             axis=0

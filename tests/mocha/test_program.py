@@ -17,9 +17,11 @@ from bayestpp.models.layout import timeline_of
 from bayestpp.models.mocha import program
 from bayestpp.models.mocha.specified import specified_process
 from bayestpp.numerics.mocha import passes
-from bayestpp.numerics.mocha.histories import Histories
+from bayestpp.numerics.mocha.histories import Histories, recall
 from bayestpp.numerics.mocha.penalties import cyclicity
 from bayestpp.numerics.mocha.timeline import rows_and_gaps
+from bayestpp.prediction.edits import observed
+from bayestpp.prediction.futures import plan_futures
 
 FACTORS = ("events", "acyclicity", "sparsity")
 
@@ -162,9 +164,13 @@ def test_the_bound_holds_over_a_whole_stretch(settings):
     dynamics = specified_process(model, values, events, None).dynamics
     paths = np.arange(8)
     start = np.full(8, 4.0)
-    state = Histories(dynamics, timeline_of(events), paths, start)
+    past = recall(dynamics, timeline_of(events), events.time, events.offsets)
+    plan = plan_futures(events, observed(events).take(slice(0)), 3, 100)
+    state = Histories(
+        past, plan._replace(start=start), paths, dynamics.strength[..., None], 0 * paths
+    )
     for length in (1e-5, 0.1, 3):
-        bound = state.rates(list(state.look(paths, start, start + length)))
+        bound = state.rates(paths, list(state.look(paths, start, start + length)))
         inside = [
             passes.rates_by_order(dynamics, timeline_of(events), paths, start + at).sum(axis=2)
             for at in np.linspace(0, length, 30)

@@ -9,13 +9,17 @@ from torch import Tensor
 
 from bayestpp.data import Events
 from bayestpp.models.layout import timeline_of
-from bayestpp.models.point_process import MAX_EVENTS, PointProcess
+from bayestpp.models.point_process import PointProcess
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics.compiled import Floats, Ints
-from bayestpp.numerics.mocha import passes, thinning
+from bayestpp.numerics.mocha import passes
+from bayestpp.numerics.mocha.histories import recall
 from bayestpp.numerics.mocha.intensity import Dynamics, Memory, start_memory, view
 from bayestpp.numerics.mocha.passes import Sampling
+from bayestpp.numerics.mocha.thinning import thin
 from bayestpp.numerics.mocha.timeline import Moments, Timeline, rows_and_gaps
+from bayestpp.numerics.prediction.background import make_background
+from bayestpp.numerics.prediction.plan import Drawn, Plan
 
 
 class Batch(NamedTuple):
@@ -140,18 +144,10 @@ class MochaProcess(PointProcess):
         moments = timeline.events.take(rows[chosen.astype(np.int64)])
         return view(self.dynamics, timeline, memory, moments).weight.permute(2, 0, 1), len(rows)
 
-    def simulate(self, rng: np.random.Generator, max_events: int) -> tuple[Floats, Ints]:
-        """True times by type and sequence, and their offsets, given the unscored events."""
-        past = self._events_of(self.observed[:0])
-        paths = np.arange(len(past.sequences))
-        windows = thinning.Windows(paths, np.zeros(len(paths)), past.duration)
-        background = thinning.Background(
-            as_array(self.background), self.knots, as_array(self.trend)
+    def _draw(self, rng: np.random.Generator, plan: Plan) -> Drawn:
+        events, strengths = self.events, self.dynamics.strength[..., None]
+        past = recall(self.dynamics, timeline_of(events), events.time, events.offsets)
+        background = make_background(self.knots, as_array(self.trend)[None])
+        return thin(
+            rng, past, strengths, background, plan, as_array(self.background)[:, None], True
         )
-        drawn = thinning.thin(
-            rng, self.dynamics, timeline_of(past), windows, background, max_events
-        )
-        return thinning.by_type(*drawn, past.phase.shape)
-
-    def _simulate(self, rng: np.random.Generator) -> tuple[Floats, Ints]:
-        return self.simulate(rng, MAX_EVENTS)

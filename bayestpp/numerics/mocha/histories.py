@@ -3,7 +3,7 @@
 A type's rate is constant within its ticks, and depends on what was released before each began.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +11,22 @@ import torch
 from torch import Tensor
 
 from bayestpp.numerics.compiled import Floats, Ints
-from bayestpp.numerics.mocha.intensity import Dynamics, older_by, start_memory, unit_rates, weigh
+from bayestpp.numerics.mocha.intensity import (
+    Dynamics,
+    Memory,
+    latest_rows,
+    older_by,
+    start_memory,
+    unit_rates,
+    weigh,
+)
 from bayestpp.numerics.mocha.kernels import PaperKernel
 from bayestpp.numerics.mocha.passes import remember
 from bayestpp.numerics.mocha.ranges import Range, Value
 from bayestpp.numerics.mocha.scorers import Recency
 from bayestpp.numerics.mocha.timeline import Timeline, clocks_of, floor_to, moments_at
+from bayestpp.numerics.prediction.plan import Plan
+from bayestpp.numerics.ragged import last_at_most
 
 _MARGIN = 1.001  # For rounding in the bound.
 
@@ -48,20 +58,45 @@ class Seen(NamedTuple):
     weight: Value
 
 
-class Histories:
-    """Paths that each continue a ``sequence`` of ``past``, whose events all precede ``start``."""
+class Past(NamedTuple):
+    """Observed events, with their messages."""
 
-    def __init__(self, dynamics: Dynamics, past: Timeline, sequence: Ints, start: Floats) -> None:
-        memory = start_memory(dynamics, past, ages=True)
-        remember(dynamics, past, memory)
+    dynamics: Dynamics
+    timeline: Timeline
+    memory: Memory
+    search: Callable[..., Ints]
+    """`last_at_most`, over the starts of the events' ticks."""
+
+    def known_rows(self, sequence: Ints, known: Floats) -> Ints:
+        """The ``[type, row]`` latest events by some ``[row, type]`` times, or -1."""
+        return self.search(np.arange(known.shape[1])[:, None], sequence, known.T)
+
+
+def recall(dynamics: Dynamics, timeline: Timeline, time: Floats, offsets: Ints) -> Past:
+    """Pass the messages along a timeline, which was built from these times and offsets."""
+    memory = start_memory(dynamics, timeline, ages=True)
+    remember(dynamics, timeline, memory)
+    return Past(dynamics, timeline, memory, last_at_most(time, offsets))
+
+
+class Histories:
+    """Paths that each continue an ``origin`` of a plan, at the ``strengths`` of their particle."""
+
+    def __init__(
+        self, whole: Past, plan: Plan, origin: Ints, strengths: Tensor, particle: Ints
+    ) -> None:
+        dynamics, past, memory, _ = whole
         assert memory.ages is not None
-        states, ages = torch.stack(memory.states, 1), memory.ages
+        sequence, start, ages = plan.sequence[origin], plan.start[origin], memory.ages
+        known = whole.known_rows(plan.sequence, plan.known)[:, origin]
 
         def before(time: Floats) -> _Latest:
-            rows = past.last[:, moments_at(past.keys, sequence, time, time).seen]
-            return _Latest(past.release[rows], rows == len(past.type), states[rows], ages[rows])
+            rows = latest_rows(past, moments_at(past.keys, sequence, time, time).seen, known)
+            states = torch.stack([own[rows] for own in memory.states], 2)
+            return _Latest(past.release[rows], rows == len(past.type), states, ages[rows])
 
         self.dynamics, self.tick, self.phase = dynamics, past.tick, past.phase[:, sequence]
+        self.strengths, self.particle = strengths, particle
         self.latest, self.clocks = before(np.full(len(start), 1e300)), []
         for members in clocks_of(past.tick, past.phase):
             tick, phase = past.tick[members[0]], self.phase[members[0]]
@@ -98,15 +133,15 @@ class Histories:
             recency = Recency(middle, never, rank + 1e30 * never, counts[0], since_start + span / 2)
             yield Seen(members, counts, weigh(dynamics, recency))
 
-    def rates(self, views: list[Seen]) -> Floats:
+    def rates(self, paths: Ints, views: list[Seen]) -> Floats:
         """The ``[path, target]`` excited rate, or its upper bound."""
-        dynamics = self.dynamics
-        result = np.empty((views[0].counts[0].shape[1], len(self.tick)))
+        dynamics, strength = self.dynamics, self.strengths[..., self.particle[paths]]
+        result = np.empty((len(paths), len(self.tick)))
         for members, counts, weight in views:
             rates = (_most_rates if isinstance(counts[0], Range) else unit_rates)(
                 dynamics, counts, weight
             )
-            result[:, members] = (rates.relu() * dynamics.strength[..., None]).sum(0)[members].T
+            result[:, members] = (rates.relu() * strength).sum(0)[members].T
         return result / dynamics.unit
 
     def add(self, paths: Ints, time: Floats, kind: Ints, views: list[Seen], columns: Ints) -> None:
@@ -115,9 +150,8 @@ class Histories:
         for members, counts, weight in views:
             own = np.isin(kind, members)
             target, column = kind[own], columns[own]
-            strength = (dynamics.strength * dynamics.others())[:, target] * weight[
-                :, target, column
-            ]
+            strength = self.strengths[:, target, self.particle[paths[own]]]
+            strength = strength * dynamics.others()[:, target] * weight[:, target, column]
             met = [
                 (dynamics.mixture[:, target] * each[:, column]).sum(-1).relu()
                 for each in counts[:-1]

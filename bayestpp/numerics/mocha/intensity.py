@@ -144,15 +144,24 @@ def weigh(dynamics: Dynamics, recency: Recency, target: Tensor | None = None) ->
     return dynamics.scorer(recency, target)
 
 
+def latest_rows(timeline: Timeline, seen: Ints, known: Ints | None = None) -> np.ndarray:
+    """Each ``[type, moment]``'s latest released event, going no further than the ``known`` rows."""
+    rows, never = timeline.last.take(seen, axis=1), len(timeline.type)
+    if known is None:
+        return rows
+    return np.where((known < 0) | (rows == never), never, np.minimum(rows, known))
+
+
 def view(
     dynamics: Dynamics,
     timeline: Timeline,
     memory: Memory,
     moments: Moments,
     target: Tensor | None = None,
+    known: Ints | None = None,
 ) -> View:
     """Look back from some moments, on behalf of every target or of one ``target`` each."""
-    rows = timeline.last.take(moments.seen, axis=1)
+    rows = latest_rows(timeline, moments.seen, known)
     never = dynamics.tensor(rows == len(timeline.type))
     age = dynamics.tensor((moments.time - timeline.release.take(rows)) / dynamics.unit).clamp(min=0)
     last, span = dynamics.indices(rows), dynamics.tensor(moments.span / dynamics.unit)

@@ -1,0 +1,1 @@
+"""Predictions, attributions and checks, written against the `Outlook` that each model gives."""
