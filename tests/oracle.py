@@ -57,8 +57,12 @@ def over_cause(function, gap, cause_tick, decay, lag, width):
     return average(lambda x: function(gap - x, decay, lag, width), cause_tick, corners)
 
 
-def log_likelihood(parameters, events):
-    """Each sequence's log-likelihood by a double loop over events."""
+def log_likelihood(parameters, events, lag_factor=None, rhythm=None, breaks=None):
+    """Each sequence's log-likelihood by a double loop over events.
+
+    ``lag_factor(sequence, source, target, cause)`` multiplies a cause's lag. The baseline is
+    multiplied by ``rhythm(sequence, target, times)``, which jumps only at ``breaks[sequence]``.
+    """
     types, sequences = len(events.types), len(events.sequences)
     pair = (types, types)
 
@@ -72,8 +76,12 @@ def log_likelihood(parameters, events):
     trend = full("trend", (types, len(knots)), 1.0)
 
     def trend_area(target, low, high):
-        edges = np.clip(np.append(knots, np.inf), low, high)
-        return trend[target] @ np.diff(edges)
+        edges = np.unique(np.clip([*knots, *(breaks[s] if rhythm else ()), np.inf], low, high))
+        return height(target, (edges[1:] + edges[:-1]) / 2) @ np.diff(edges)
+
+    def height(target, times):
+        steps = trend[target, np.searchsorted(knots, times, side="right") - 1]
+        return steps * rhythm(s, target, times) if rhythm and len(times) else steps
 
     result = np.zeros(sequences)
     for s, target in itertools.product(range(sequences), range(types)):
@@ -86,14 +94,16 @@ def log_likelihood(parameters, events):
         if tick:
             rates = np.array([trend_area(target, t, t + tick) / tick for t in effects])
         else:
-            rates = trend[target, np.searchsorted(knots, effects, side="right") - 1]
+            rates = height(target, effects)
         rates = rates * level[s, target]
         result[s] -= level[s, target] * sum(trend_area(target, *span) for span in intervals)
         for source in np.flatnonzero(branching[:, target]):
-            lag, own_tick = lags[s, source, target], events.resolution[source]
-            width = min(full("onset_width", pair, 0.0)[source, target], 2 * lag)
-            kernel = own_tick, decay[source, target], lag, width
+            own_tick = events.resolution[source]
             for cause in events.time[slice(*events.offsets[source, s : s + 2])]:
+                lag = lags[s, source, target]
+                lag *= lag_factor(s, source, target, cause) if lag_factor else 1.0
+                width = min(full("onset_width", pair, 0.0)[source, target], 2 * lag)
+                kernel = own_tick, decay[source, target], lag, width
                 known = events.exogenous[source]
                 free = -np.inf if known else cause + own_tick
                 for i, effect in enumerate(effects):
@@ -147,6 +157,36 @@ def rescaled_gaps(parameters, events, target):
         points.extend(before + total[:-1])
         before += total[-1]
     return np.diff(points)
+
+
+def clusters(rng, values, duration, lag_factor, rhythm=None):
+    """A few exact events with a constant baseline, or one thinned by ``rhythm`` (at most 4)."""
+    types, cells = len(values["baseline"]), []
+    for s, end in enumerate(duration):
+        waiting = [
+            (time, kind)
+            for kind, rate in enumerate(values["baseline"])
+            for time in rng.uniform(0, end, rng.poisson(4 * rate * end))
+            if 4 * rng.random() < (rhythm(s, kind, time) if rhythm else 1.0)
+        ]
+        for time, source in waiting:
+            cells.append((source, s, time))
+            for target in np.repeat(range(types), rng.poisson(values["branching"][source])):
+                lag = values["lag"][s, source, target] * lag_factor(s, source, target, time)
+                box = min(values["onset_width"][source, target], 2 * lag) * (rng.random() - 0.5)
+                effect = time + lag + box + rng.exponential(1 / values["decay"][source, target])
+                waiting += [(effect, target)] * int(effect < end)
+    kind, sequence, time = np.reshape(sorted(cells), (-1, 3)).T
+    rows = np.arange(types)[:, None] * len(duration) + np.arange(len(duration) + 1)
+    offsets = np.searchsorted(kind * len(duration) + sequence, rows)
+    return bt.Events.from_arrays(time.copy(), offsets, duration, range(types))
+
+
+def assert_uniform(shares):
+    """Assert that each ``[draw, ...]`` array is uniform. Pooling elements sharpens the test."""
+    for moment, expected in ((lambda x: x, 0.5), (lambda x: np.square(x - 0.5), 1 / 12)):
+        means = [moment(share).reshape(len(share), -1).mean(axis=1) for share in shares]
+        assert_agrees(np.column_stack(means), expected)
 
 
 def untruncated_law(family, mean, sd):

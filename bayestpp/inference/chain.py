@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from bayestpp.inference.rhythm_moves import Rhythms
+from bayestpp.inference.shift_moves import Shifts
 from bayestpp.inference.tuning import make_tuning
 from bayestpp.numerics import lag_law
 from bayestpp.numerics.compiled import Floats, Ints
@@ -26,6 +28,9 @@ _MANY_EFFECTS = 100_000
 class Position:
     """A state with its buffers, and the moves that need no tuning."""
 
+    rhythms: Rhythms | None = None
+    shifts: Shifts | None = None
+
     def __init__(self, streams: Streams, priors: Priors, rng: np.random.Generator) -> None:
         self.streams, self.priors, self.rng = streams, priors, rng
         self.varying = priors.lag_family != lag_law.SHARED
@@ -33,6 +38,7 @@ class Position:
         self._exposure = np.empty(self.state.level.shape)
         self._by_sequence = np.empty(self.state.level.shape)
         self._by_step = np.empty(self.state.trend.shape)
+        self._by_cell = np.empty((len(priors.edge), streams.rhythm.phases.shape[1]))
         self._tally = np.empty(int(streams.effect_weight.sum()) + 1)
 
     def place_background(self) -> None:
@@ -53,18 +59,20 @@ class Position:
         """Draw which events are background, and given that the flexible baseline."""
         rng, streams, priors = self.rng, self.streams, self.priors
         state, work = self.state, self.work
-        if len(streams.knots) == 1 and not priors.levels:
+        if len(streams.knots) == 1 and not (priors.levels or self.rhythms):
             return
-        background_moves.allocate(rng, streams, state, work, self._by_sequence, self._by_step)
+        background_moves.allocate(
+            rng, streams, state, work, self._by_sequence, self._by_step, self._by_cell
+        )
         self._update_trend()
         if priors.levels:
             background_moves.update_levels(
                 rng, priors, state, work, self._by_sequence, self._exposure, self._tally
             )
-        background_moves.refresh_background(streams, state, self._exposure)
+        background_moves.refresh_background(self.streams, state, self._exposure)
 
     def own_values(self) -> tuple[dict[str, np.ndarray], dict[tuple[int, int], np.ndarray]]:
-        """Compact copies of the sequences' levels, and of their lags by edge."""
+        """Compact copies of the sequences' levels, and of their unshifted lags by edge."""
         state = self.state
         levels = {"level": state.level.T.astype(np.float32)} if self.priors.levels else {}
         pairs = np.argwhere(state.edge).tolist() if self.varying else []
@@ -98,16 +106,30 @@ class Walker(Position):
         self.state.values[:] = np.moveaxis(
             look_up(priors.tables, QUANTILE, priors.row, shares), 0, -1
         )
+        self.rhythms = Rhythms(self) if priors.rhythm_row.size else None
         self.place_all()
+
+    def copy_from(self, other: "Walker") -> None:
+        """Take another chain's values but its sequences' lags. `place_all` must follow."""
+        for name in ("edge", "values", "log_trend", "trend", "activity", "own_level"):
+            getattr(self.state, name)[:] = getattr(other.state, name)
+        if self.rhythms and other.rhythms:
+            self.rhythms.copy_from(other.rhythms)
+        if self.shifts and other.shifts:
+            self.shifts.copy_from(other.shifts)
 
     def _update_trend(self) -> None:
         streams, priors, state = self.streams, self.priors, self.state
-        if len(streams.knots) > 1:
-            events, gain = self._by_step + priors.pseudo_events, _GAIN / 3 * self.adapting
+        events, gain = self._by_step + priors.pseudo_events, _GAIN / 3 * self.adapting
+        if self.rhythms:
+            self.rhythms.update(events, self._by_cell, gain)
+        elif len(streams.knots) > 1:
             trend_moves.update_trends(
                 self.rng, streams, priors, state, self.work, events, self._leapfrog, gain
             )
-            background_moves.trend_exposures(streams, state, self.work, self._exposure)
+        else:
+            return
+        background_moves.trend_exposures(self.streams, state, self.work, self._exposure)
 
 
 class Chain(Walker):
@@ -121,8 +143,9 @@ class Chain(Walker):
         super().__init__(streams, priors, rng)
         self.tuning, self.twins = make_tuning(len(priors.edge)), twins
         self.sweeps = 0
-        self.history: list[tuple[Ints, Floats, Floats]] = []
-        """For each sweep, the flat indices of its edges, their values, and their baselines."""
+        self.shifts = Shifts(self) if len(streams.design.covariate) else None
+        self.history: list[tuple[Ints, Floats, Floats, Floats]] = []
+        """For each sweep, the flat indices of its edges, and their values, baselines and shifts."""
         self._turn = False
         self._alternates = priors.levels and len(streams.effect_time) > _MANY_EFFECTS
 
@@ -133,7 +156,8 @@ class Chain(Walker):
         state = self.state
         live = np.flatnonzero(state.edge)
         values = state.values[state.edge][:, :EDGE_VARIABLES]
-        self.history.append((live, values, state.values[0, live % len(state.edge), BASELINE]))
+        baselines = state.values[0, live % len(state.edge), BASELINE]
+        self.history.append((live, values, baselines, state.shift[state.edge]))
 
     def sweep(self) -> None:
         """Apply every move once."""
@@ -145,6 +169,8 @@ class Chain(Walker):
         )
         if len(self.twins):
             edge_moves.swap_twins(rng, streams, priors, state, work, self.twins)
+        if self.shifts:
+            self.shifts.update()
         edge_moves.update_inclusion(rng, priors, state)
         # Both of these move the baseline, so on large data they take turns.
         self._turn = not self._turn

@@ -69,10 +69,13 @@ def climb(chain: Position, smooth: bool, evaluations: int) -> None:
         edges = likelihood.Edges(
             source, target, own[BRANCHING], own[DECAY], own[LAG, :, None].copy(), width
         )
+        edges = likelihood.shifted(streams, edges, state.shift[source, target])
         total, gradient = likelihood.log_likelihood_and_gradient(
             streams, edges, values[split:, None] * state.level, state.trend
         )
-        slopes = gradient.edges.sum(axis=2) * [own[BRANCHING], own[DECAY], own[LAG], width]
+        gradient.edges[2] *= edges.lag
+        slopes = gradient.edges.sum(axis=2).reshape(4, -1, len(source)).sum(axis=1)
+        slopes[[0, 1, 3]] *= [own[BRANCHING], own[DECAY], width]
         slopes[2] += slopes[3] * priors.relative_onset
         below, prior, above = look_up(
             priors.tables, LOG_DENSITY, rows[free], values[free] * np.exp([[-1e-9], [0.0], [1e-9]])

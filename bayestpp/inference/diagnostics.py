@@ -67,6 +67,8 @@ def check_convergence(draws: Mapping[str, np.ndarray], types: Sequence[object]) 
         for name in ("edge", "branching", "lag", "lag_sd", "decay", "delay", "onset_width"):
             if name in draws and (name != "edge" or shares[:, *pair].mean() < 0.9):
                 columns[name, pair] = draws[name][..., *pair]
+        for column in range(draws["lag_shift"].shape[-1] if "lag_shift" in draws else 0):
+            columns[f"lag_shift[{column}]", pair] = draws["lag_shift"][..., *pair, column]
     keys = [key for key, values in columns.items() if np.ptp(values) > 0 or values.size == 1]
     edge_ess = np.full(shares.shape[1:], np.inf)
     if not keys:

@@ -10,8 +10,10 @@ import torch
 from bayestpp.data import Events
 from bayestpp.inference.diagnostics import Convergence
 from bayestpp.models.delayed_hawkes import DelayedHawkes
+from bayestpp.models.lag_by import coding, design_of
 from bayestpp.models.lag_laws import population_law
 from bayestpp.models.model import Model
+from bayestpp.numerics.shifts import centred, lag_factors
 
 Arrays = dict[str, np.ndarray]
 Pair = tuple[int, int]
@@ -74,6 +76,8 @@ def complete(posterior: Arrays, model: DelayedHawkes) -> Arrays:
         posterior |= {"lag": law.mean.numpy(), "lag_sd": law.stddev.numpy()}
     elif "onset_width" in posterior:
         posterior["onset_width"] = np.minimum(posterior["onset_width"], 2 * lag)
+    if model.lag_by:
+        posterior["lag_shift"] = centred(coding(model.lag_by), posterior["lag_shift"])
     posterior["edge"] = posterior["edge"].astype(np.int8)
     posterior["branching"] = posterior["branching"] * posterior["edge"]
     posterior["delay"] = posterior["lag"] + 1 / posterior["decay"]
@@ -86,11 +90,13 @@ def with_sequence_lags(
     posterior: Arrays,
     kept: np.ndarray,
     model: DelayedHawkes,
+    events: Events,
     rng: np.random.Generator,
 ) -> Arrays:
     """Add ``sequence_lag`` for the `found_pairs`, from each kept draw's lags of its own edges.
 
-    Where a draw lacks an edge, its lags come from that draw's population law.
+    Where a draw lacks an edge, its lags come from that draw's population law. The
+    draw's shifts then apply.
     """
     pairs = found_pairs(posterior)
     if model.lags != "sequence" or not pairs:
@@ -107,6 +113,12 @@ def with_sequence_lags(
             law = population_law(model.lag_family, next(values), next(values), model.max_lag or 0.0)
             row = law.icdf(torch.from_numpy(rng.random(sequences))).numpy()
         stacked[chain, draw, :, column] = row
+    if model.lag_by:
+        design = design_of(model.lag_by, events)
+        for column, pair in enumerate(pairs):
+            stacked[..., column] *= lag_factors(
+                design, posterior["lag_shift"][:, :, *pair][:, kept]
+            )
     return by_sequence | {"sequence_lag": stacked}
 
 

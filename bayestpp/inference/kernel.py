@@ -14,7 +14,6 @@ from torch.distributions import biject_to
 
 from bayestpp.inference import sites, starts, warmup
 from bayestpp.inference.chain import Chain
-from bayestpp.models.layout import streams_of
 from bayestpp.numerics.twins import find_twins
 
 
@@ -62,8 +61,7 @@ class HawkesKernel(MCMCKernel):
         }
         self._log_steps = dict.fromkeys(self._extra, -1.0)
         self._check_extra_sites(trace)
-        process = sites.process_of(trace)
-        streams = streams_of(process.events, process.knots)
+        streams = sites.process_of(trace).streams()
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         self.chain = Chain(streams, sites.read_priors(trace), find_twins(streams, 0.5), rng)
         starts.start(self.chain)
@@ -107,7 +105,7 @@ class HawkesKernel(MCMCKernel):
         """Refuse a site that depends on what the compiled moves change, since they ignore it."""
         again, other = self._trace(self._extra), sites.sample_sites(self._trace({}))
         for name, site in sites.sample_sites(trace).items():
-            held = name in (*sites.VARIABLES, "edge") and site["is_observed"]
+            held = name in (*sites.VARIABLES, *sites.FURTHER, "edge") and site["is_observed"]
             derived = name == "onset_width" and "onset_share" in trace.nodes
             if held and not derived and not torch.equal(site["value"], other[name]["value"]):
                 raise ValueError(
@@ -154,6 +152,8 @@ class HawkesKernel(MCMCKernel):
         if accepted:
             self._extra[name] = transform(new)
             self.chain.priors = sites.read_priors(proposed)
+            if self.chain.shifts:  # Absent edges' shifts follow the new prior too.
+                self.chain.shifts.take_guess(self.chain.shifts.guess)
         if self.chain.adapting:
             self._log_steps[name] += 0.3 * (accepted - 0.35)
 

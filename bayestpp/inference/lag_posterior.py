@@ -10,6 +10,7 @@ from bayestpp.inference.local import LocalChain
 from bayestpp.inference.scores import model_streams
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.numerics.compiled import Floats
+from bayestpp.numerics.shifts import lag_factors
 
 _BURN_IN = 10
 _LEAST_SWEEPS = 100
@@ -48,11 +49,15 @@ def lag_masses(
     sweeps = int(np.clip(1e7 / (1 + len(events)), _LEAST_SWEEPS, 4 * _LEAST_SWEEPS))
     draws = list(each_draw(posterior, sweeps))
     masses = {pair: np.zeros((sequences, len(ends) - 1)) for pair, ends in bounds.items()}
-    for _, grids in follow_draws(
+    for chain, grids in follow_draws(
         model, events, draws * (sweeps // len(draws)), np.random.default_rng(0)
     ):
         for pair in grids.keys() & bounds.keys():
             (points, chances, _), mass = grids[pair], masses[pair]
+            if model.lag_by:
+                points = (
+                    points * lag_factors(chain.streams.design, chain.state.shift[pair])[:, None]
+                )
             cell = (
                 np.searchsorted(bounds[pair][1:-1], points)
                 + mass.shape[1] * np.arange(sequences)[:, None]

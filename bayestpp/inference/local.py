@@ -8,7 +8,7 @@ from bayestpp.numerics import density_table, lag_law
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.sampler import lag_grid, sequence_moves
 from bayestpp.numerics.sampler import state as slots
-from bayestpp.numerics.streams import Streams
+from bayestpp.numerics.streams import Streams, with_rhythm
 
 _SLOTS = {
     "lag": slots.LAG,
@@ -38,7 +38,7 @@ class LocalChain(Position):
         levels: bool,
         rng: np.random.Generator,
     ) -> None:
-        types, steps = len(streams.tick), len(streams.knots)
+        types, steps = len(streams.phase), len(streams.knots)
         priors = slots.Priors(
             tables=density_table.constants(np.zeros(1)),
             row=np.zeros((slots.VARIABLES, types, types), np.int64),
@@ -60,12 +60,14 @@ class LocalChain(Position):
             if name in draw:
                 state.values[(0,) * (2 - draw[name].ndim)][..., variable] = draw[name]
         state.edge[:], state.trend[:] = draw["edge"], draw.get("trend", 1.0)
+        state.shift[:] = draw.get("lag_shift", 0.0)
+        self.streams = with_rhythm(self.streams, draw.get("rhythm"))
         self.place_all(settle)
 
     def sweep(self, power: float = 1.0, lags: bool = True) -> dict[Pair, Floats]:
         """Redraw the levels and, with the likelihood raised to ``power``, the ``lags``.
 
-        Returns each edge's grid as ``[lag, chance or log cell size, sequence, point]``.
+        Returns each edge's unshifted grid as ``[lag, chance or log cell size, sequence, point]``.
         """
         self.update_background()
         grids = {}

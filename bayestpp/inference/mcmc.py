@@ -18,7 +18,6 @@ from bayestpp.inference.diagnostics import MIN_ESS, check_convergence
 from bayestpp.inference.draws import Arrays, Draws, Pair, complete, stack, with_sequence_lags
 from bayestpp.inference.warmup import stages, tune
 from bayestpp.models.delayed_hawkes import DelayedHawkes
-from bayestpp.models.layout import streams_of
 from bayestpp.numerics.twins import find_twins
 
 _TRIAL_DRAWS, MOST_DRAWS = 100, 4000
@@ -68,7 +67,7 @@ def start_chains(
     """Read the model's priors once, and start chains from dispersed points."""
     with torch.random.fork_rng(devices=[]):
         trace = poutine.trace(model).get_trace(events)
-    streams = streams_of(events, sites.process_of(trace).knots)
+    streams = sites.process_of(trace).streams()
     priors, twins = sites.read_priors(trace), find_twins(streams, 0.5)
     return [
         Recorder(Chain(streams, priors, twins, np.random.default_rng(own)), trace)
@@ -173,7 +172,7 @@ def run_mcmc(
     return Draws(
         posterior=posterior,
         by_sequence=with_sequence_lags(
-            levels, lags, posterior, kept, model, recorders[0].chain.rng
+            levels, lags, posterior, kept, model, events, recorders[0].chain.rng
         ),
         kept=kept,
         sample_stats=stack([recorder.stats for recorder in recorders]),

@@ -45,7 +45,7 @@ def run_nuts(
     return Draws(
         posterior=whole,
         by_sequence=with_sequence_lags(
-            stack(list(levels)), list(lags), whole, kept, model, recorders[0].chain.rng
+            stack(list(levels)), list(lags), whole, kept, model, events, recorders[0].chain.rng
         ),
         kept=kept,
         sample_stats=stack(list(stats)),
@@ -112,7 +112,7 @@ def _run_chain(
         )  # Prior draws where there is no edge.
         absent = sites.posterior_values(chain, recorder.names)
         by_pair = {
-            name: np.where(chain.state.edge, values[name], value)
+            name: np.where(sites.over(chain.state.edge, value), values[name], value)
             for name, value in absent.items()
             if sites.is_by_pair(name)
         }

@@ -18,7 +18,7 @@ from bayestpp.numerics.profile import lag_profile
 from bayestpp.numerics.sampler.state import BRANCHING, DECAY, LAG, onset_width, rate_without
 
 _SWEEPS = 40
-_OPTIMISED = ("baseline", "branching", "decay", "lag", "onset_share", "onset_width")
+_OPTIMISED = ("baseline", "branching", "decay", "lag", "lag_shift", "onset_share", "onset_width")
 
 
 def run_map(
@@ -51,7 +51,12 @@ def run_map(
     if "edge" in values:
         values["edge"] = edge.astype(np.float64)
     free = {name: mask for name, mask in free_entries(values, edge).items() if name in _OPTIMISED}
-    if "lag" in free:
+    if model.lag_by:  # Where the likelihood has jumps, the chain's values stand.
+        source, target = np.indices(edge.shape)
+        widths = np.asarray(onset_width(chain.priors, np.moveaxis(chain.state.values, -1, 0)))
+        for name in {"lag", "lag_shift"} & set(free):
+            free[name][has_jumps(events.resolution, source, target, widths)] = False
+    elif "lag" in free:
         _profile_sharp_lags(recorder, values["lag"], free["lag"])
     potential = Potential(model, events, values, free, draws)
     found = potential.values(_climb(potential, steps))
@@ -65,7 +70,7 @@ def run_map(
 def _typical(name: str, draws: np.ndarray, exists: np.ndarray) -> np.ndarray:
     if sites.is_by_pair(name):  # The last value that the edge had while it existed.
         last = len(draws) - 1 - exists[::-1].argmax(axis=0)
-        return np.take_along_axis(draws, last[None], axis=0)[0]
+        return np.take_along_axis(draws, sites.over(last, draws[0])[None], axis=0)[0]
     return np.asarray(draws.mean(axis=0))
 
 

@@ -97,7 +97,9 @@ class Potential(Messenger):
 def free_entries(values: Arrays, edge: np.ndarray) -> Arrays:
     """Mark every continuous entry, except those of edges that do not exist."""
     return {
-        name: edge.copy() if sites.is_by_pair(name) else np.ones(value.shape, dtype=bool)
+        name: sites.over(edge, value).copy()
+        if sites.is_by_pair(name)
+        else np.ones(value.shape, dtype=bool)
         for name, value in values.items()
         if name != "edge"
     }

@@ -14,6 +14,7 @@ from bayestpp.models.lag_laws import population_law
 from bayestpp.models.model import Model
 from bayestpp.numerics import lag_integral, likelihood, marginal
 from bayestpp.numerics.compiled import Floats
+from bayestpp.numerics.shifts import lag_factors
 from bayestpp.numerics.streams import Streams
 
 _POINTS = 64
@@ -21,7 +22,7 @@ _POINTS = 64
 
 def model_streams(model: Model, events: Events) -> Streams:
     """The layout of events for a resolved model."""
-    return layout.streams_of(events, model.trend_knots)
+    return layout.streams_of(events, model.trend_knots, model.lag_by, model.periodic)
 
 
 def without_levels(streams: Streams, draw: Arrays, rates: likelihood.Rates) -> Floats:
@@ -40,11 +41,11 @@ def sequence_scores(
 
     With sequence lags its exponential is an unbiased estimate, the same on every call.
     """
-    streams = model_streams(model, events)
+    flat = model_streams(model, events)
     ones = np.ones((len(events.sequences), len(events.types)))
 
     def score(index: int, draw: Arrays) -> Floats:
-        edges, background, trend = likelihood.from_matrices(**draw, level=ones)
+        streams, edges, background, trend = likelihood.from_draw(flat, **draw, level=ones)
         if model.lags != "sequence":
             return without_levels(
                 streams, draw, likelihood.compute_rates(streams, edges, background, trend)
@@ -58,8 +59,11 @@ def sequence_scores(
             level = background * marginal.likely_levels(
                 streams, rates, np.hypot(draw["level_sd"], draw["activity_sd"])
             )
+        factors = np.ones((len(pair[0]), 1))
+        if model.lag_by:
+            factors = lag_factors(streams.design, draw["lag_shift"][pair])
         lags, log_ratio = lag_integral.draw_weighted_lags(
-            rng, streams, edges, blurred, level, trend, grids, log_weights
+            rng, streams, edges, blurred, level, trend, grids, log_weights, factors
         )
         return log_ratio + without_levels(
             streams,

@@ -39,14 +39,22 @@ VARIABLES = {
     "trend_roughness": (slots.ROUGHNESS, 1),
     "inclusion": (slots.INCLUSION, 0),
 }
+# Tabulated sites of other shapes, and the field of `Priors` that has their rows.
+FURTHER = {"lag_shift": "shift_row", "lag_shift_sd": "spread_row", "rhythm_roughness": "rhythm_row"}
 # Sites whose priors are built into the moves.
-STRUCTURAL = ("trend_steps", "activity", "own_level", "sequence_lag")
-KNOWN = (*VARIABLES, *STRUCTURAL, "edge", "trend", "trend_floor", "level", "events")
+STRUCTURAL = ("trend_steps", "rhythm_steps", "activity", "own_level", "sequence_lag")
+_DERIVED = ("trend", "rhythm", "level")
+KNOWN = (*VARIABLES, *FURTHER, *STRUCTURAL, *_DERIVED, "edge", "trend_floor", "events")
 
 
 def is_by_pair(name: str) -> bool:
-    """Whether a site or a posterior variable is a ``[source, target]`` matrix of edge values."""
-    return name in VARIABLES and VARIABLES[name][1] == 2
+    """Whether a site or a posterior variable holds edges' values, by ``[source, target]``."""
+    return name.startswith("lag_shift") or (name in VARIABLES and VARIABLES[name][1] == 2)
+
+
+def over(by_pair: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """A ``[source, target]`` array, spread over any further dimension of ``value``."""
+    return np.broadcast_to(by_pair.T, value.T.shape).T
 
 
 def sample_sites(trace: Trace) -> dict[str, Site]:
@@ -91,12 +99,29 @@ def _tabulate_site(site: Site, typical: float) -> tuple[Tables, Ints]:
     return tabulate(law, low, high, typical), rows
 
 
+def _tabulate_exponential(site: Site) -> tuple[Tables, Ints]:
+    """The same for the exponential of a site, which tables can hold though it may be negative."""
+    if site["is_observed"]:
+        return _tabulate_site({**site, "value": site["value"].exp()}, 1.0)
+    law = scalar_law(site["fn"])
+    low, high = (end.ravel() for end in bounds(law))
+
+    def log_density(values: Floats) -> Floats:
+        logs = np.clip(np.log(values), np.nextafter(low, high), np.nextafter(high, low))
+        density = law.log_prob(torch.from_numpy(logs).reshape(-1, *law.batch_shape))
+        return as_array(density).reshape(logs.shape) - logs
+
+    tables = density_table.tabulate(log_density, np.exp(low), np.exp(high), np.ones(len(low)))
+    return tables, np.arange(len(low)).reshape(law.batch_shape)
+
+
 def read_priors(trace: Trace) -> Priors:
     """Tabulate the priors of a trace's known sites. An observed site becomes a constant."""
     sites, process = sample_sites(trace), process_of(trace)
     events, types = process.events, len(process.events.types)
     relative = "onset_share" in sites
-    for name in (*STRUCTURAL, "trend", "level", *["onset_width"] * relative):
+    pooled = "lag_shift_sd" in sites
+    for name in (*STRUCTURAL, *_DERIVED, *["onset_width"] * relative, *["lag_shift"] * pooled):
         site = sites.get(name)
         if site and site["is_observed"] and not is_derived(site):
             raise ValueError(
@@ -111,6 +136,16 @@ def read_priors(trace: Trace) -> Priors:
         if name in sites and not (relative and name == "onset_width"):
             tables, rows = _tabulate_site(sites[name], typical.get(name, 0.5))
             row[variable] = sum(len(part.frame) for part in parts) + rows
+            parts.append(tables)
+    further: dict[str, Any] = {}
+    for name, field in FURTHER.items():
+        if name in sites and not (pooled and name == "lag_shift"):
+            site = sites[name]
+            tables, rows = (
+                _tabulate_exponential(site) if name == "lag_shift" else _tabulate_site(site, 0.5)
+            )
+            rows = sum(len(part.frame) for part in parts) + rows
+            further[field] = np.broadcast_to(rows, site["value"].shape).copy()
             parts.append(tables)
     tables = Tables(*map(np.concatenate, zip(*parts, strict=True)))
     edge = np.zeros((types, types))
@@ -136,6 +171,7 @@ def read_priors(trace: Trace) -> Priors:
         pseudo_events=pseudo_events(streams_of(events, process.knots)),
         max_lag=float(law.max_lag if law else tables.frame[row[slots.LAG], HIGH].max()),
         lag_family=list(FAMILY_LAWS.values()).index(type(law)) if law else lag_law.SHARED,
+        **further,
     )
 
 
@@ -151,8 +187,13 @@ def _sequence_lags(chain: Position) -> Floats:
 def site_values(chain: Position, names: list[str]) -> dict[str, Floats]:
     """The values of the named latent sites."""
     state, values = chain.state, {}
+    further: dict[str, Floats] = {}
+    for part in (chain.shifts, chain.rhythms):
+        further |= part.site_values() if part else {}
     for name in names:
-        if name in VARIABLES:
+        if name in further:
+            values[name] = further[name]
+        elif name in VARIABLES:
             variable, dims = VARIABLES[name]
             values[name] = np.array(state.values[(0,) * (2 - dims)][..., variable])
         elif name == "sequence_lag":
@@ -171,7 +212,8 @@ def site_values(chain: Position, names: list[str]) -> dict[str, Floats]:
 def posterior_values(chain: Position, names: list[str]) -> dict[str, np.ndarray]:
     """One draw of the population's variables, for a model with the named sites."""
     state = chain.state
-    draw: dict[str, np.ndarray] = site_values(chain, [name for name in VARIABLES if name in names])
+    known = [name for name in (*VARIABLES, *FURTHER, "rhythm") if name in names]
+    draw: dict[str, np.ndarray] = site_values(chain, known)
     draw["edge"] = state.edge.astype(np.int8)
     if "onset_share" in draw:
         draw["onset_width"] = 2 * draw["lag"] * draw.pop("onset_share")

@@ -61,8 +61,7 @@ def scatter(chain: Chain) -> None:
 
 
 def _copy_values(chain: Chain, other: Chain) -> None:
-    for name in ("edge", "values", "log_trend", "trend", "activity", "own_level"):
-        getattr(chain.state, name)[:] = getattr(other.state, name)
+    chain.copy_from(other)
     chain.births = other.births
 
 
@@ -127,6 +126,8 @@ def _grow_graph(chain: Chain, wide: bool) -> None:
         for target in np.flatnonzero(waiting.any(axis=0)).tolist():
             source = int(np.where(waiting, planner.log_bayes_factor, -np.inf)[:, target].argmax())
             planner.start_edge(chain.rng, state, source, target)
+            if chain.shifts:
+                chain.shifts.reset((source, target))
             edge_moves.place_edge(streams, priors, state, chain.work, source, target)
             waiting[source, target] = False
         if wide:

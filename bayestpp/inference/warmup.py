@@ -5,6 +5,7 @@ import numpy as np
 from bayestpp.inference import tuning
 from bayestpp.inference.births import BirthPlanner
 from bayestpp.inference.chain import Chain
+from bayestpp.inference.shift_law import first_guess, fit_guess
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.sampler.proposals import CARRIED, FITTED, PROFILED, Tuning
 from bayestpp.numerics.sampler.state import BRANCHING, LAG, free_variables
@@ -29,17 +30,19 @@ def tune(chains: list[Chain], since: int, shortfall: Floats | float = 1.0) -> No
     first = chains[0]
     streams, priors, types = first.streams, first.priors, len(first.priors.edge)
     history = [entry for chain in chains for entry in chain.history[since:]]
-    pairs, values, baselines = map(np.concatenate, zip(*history, strict=True))
+    pairs, values, baselines, shifts = map(np.concatenate, zip(*history, strict=True))
     counts = np.bincount(pairs, minlength=types * types).reshape(types, types)
     seen, free = counts / len(history), free_variables(priors)
-    fit = tuning.make_tuning(types)
+    fit, guess = tuning.make_tuning(types), first_guess(types, streams.design)
     tally = np.sum([chain.tuning.tally for chain in chains], axis=0)
     share, effort = _weigh(tally, first.tuning)
     for source, target in np.argwhere(counts >= _FEWEST_DRAWS):
         pair, rows = (source, target), pairs == source * types + target
         effects = max(chain.state.mass[pair] for chain in chains) * values[rows, BRANCHING].mean()
         tuning.fit_edge(fit, free, pair, values[rows], baselines[rows], effects)
-        jagged = free[LAG, *pair] and not first.varying
+        if first.shifts:
+            fit_guess(guess, pair, first.twins, shifts[rows])
+        jagged = free[LAG, *pair] and not (first.varying or first.shifts)
         if fit.fitted[pair] and jagged and share[pair] > 0.1 and seen[pair] > 0.5:
             tuning.profile_edge(fit, streams, priors, first.state, pair, values[rows])
     fit.profile_share[:] *= share
@@ -57,6 +60,8 @@ def tune(chains: list[Chain], since: int, shortfall: Floats | float = 1.0) -> No
     for chain in chains:
         chain.tuning = fit._replace(log_step=log_step.copy(), tally=fit.tally.copy())
         chain.births = planner.births
+        if chain.shifts:
+            chain.shifts.take_guess(guess)
 
 
 def _weigh(tally: Floats, old: Tuning) -> tuple[Floats, Floats]:

@@ -12,11 +12,12 @@ from torch import Tensor
 from bayestpp.data import Events
 from bayestpp.models import layout, program
 from bayestpp.models.graph import Pairs, candidate_pairs
+from bayestpp.models.lag_by import coding, read_lag_by
 from bayestpp.models.lag_laws import matching_law
 from bayestpp.models.model import Model, empty_events, filled
 from bayestpp.models.parameters import check_parameters, count_types, spread
 from bayestpp.models.point_process import MAX_EVENTS
-from bayestpp.models.priors import Distribution, scalar_law
+from bayestpp.models.priors import Distribution, double, scalar_law
 from bayestpp.models.process import HawkesProcess, Parameters
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics import likelihood, profile, simulate
@@ -46,6 +47,11 @@ class DelayedHawkes(Model):
         The population law of sequence lags, truncated to [0, ``max_lag``].
     onset : {"smooth", "sharp"}
         Whether the lag also varies from event to event, by a learned amount.
+    lag_by : str, list or dict, optional
+        Covariates of the events that shift each edge's lag; see `HawkesFit.contrasts`. A column
+        with over two distinct numbers is a number, and any other a group. A dict from each name to
+        ``"group"`` or ``"number"`` says which. There, a list of times makes an entry the periods
+        between them, as in ``{"arm": "group", "period": ["2020-07-01"]}``.
     graph : iterable of (source, target), optional
         The known edges, which are then on. By default the graph is learned.
     forbid : iterable of (source, target)
@@ -57,6 +63,9 @@ class DelayedHawkes(Model):
         sequence.
     knots : int or sequence of float, optional
         The number of steps in the trend, or the times at which they start, from 0.
+    periodic : {"day", "week", "hour"}, float, list or dict, optional
+        Periods with which the baseline repeats on the events' own clock, by name or in the data's
+        unit. A dict gives the number of steps in each.
     priors : mapping, optional
         Pyro distributions by variable name, each scalar or by type or ``[source, target]``. They
         are cut to the variable's range, and a ``Delta`` fixes the variable.
@@ -75,11 +84,13 @@ class DelayedHawkes(Model):
     lags: Literal["shared", "sequence", "none"] = "shared"
     lag_family: Literal["normal", "lognormal", "exponential"] = "normal"
     onset: Literal["smooth", "sharp"] = "smooth"
+    lag_by: Any = ()
     graph: Pairs | None = None
     forbid: Pairs = ()
     exogenous: Iterable[Hashable] = ()
     baseline: Literal["flexible", "constant"] = "flexible"
     knots: int | Sequence[float] | None = None
+    periodic: Any = ()
     priors: Mapping[str, Distribution] = field(default_factory=dict, hash=False)
 
     _CHOICES: ClassVar = {
@@ -90,7 +101,15 @@ class DelayedHawkes(Model):
     }
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "lag_by", read_lag_by(self.lag_by))
         super().__post_init__()
+        if self.lag_by and self.lags == "none":
+            raise ValueError("lag_by shifts the lags, so it needs lags='shared' or 'sequence'.")
+        if self.lags == "sequence" and any(entry.kind == "period" for entry in self.lag_by):
+            raise ValueError(
+                "Periods in lag_by need lags='shared'. To let sequences differ too, give them a "
+                "covariate of their own labels, and list it in lag_by as a group."
+            )
         fixed_lag = getattr(scalar_law(self.priors.get("lag")), "v", None)
         if self.lags == "sequence" and fixed_lag is not None and not (fixed_lag > 0).all():
             raise ValueError(
@@ -217,6 +236,8 @@ class DelayedHawkes(Model):
             number stands for a whole array. Optional: ``edge``, ``onset_width``, ``level`` as
             ``[sequence, type]``, ``sequence_lag`` as ``[sequence, source, target]``, and ``trend``
             as ``[type, step]`` with its ``knots`` (by default the model's, or else even steps).
+            With ``lag_by``, ``lag_shift`` as ``[source, target, shift]`` or ``[shift]``; with
+            ``periodic``, ``rhythm`` as ``[type, phase]``.
         events : Events
 
         Returns
@@ -225,9 +246,7 @@ class DelayedHawkes(Model):
             A differentiable tensor if any parameter is a tensor that requires a gradient.
         """
         events = self.prepare(events)
-        values, knots = check_parameters(
-            parameters, len(events.types), events.duration, self.knots, self.lags
-        )
+        values, knots, codings = self._check(parameters, events)
         live = as_array(values["edge"] * values["branching"]) > 0
         varying = self.lags == "sequence" and (
             self.lag_family == "exponential" or values["lag_sd"].any()
@@ -242,9 +261,16 @@ class DelayedHawkes(Model):
         values["lag"] = values.get("sequence_lag", values["lag"])
         by_pair = (values[name][..., source, target] for name in Parameters._fields[:5])
         background = values["baseline"] * values["level"]
-        process = HawkesProcess(
-            events, knots, source, target, Parameters._make([*by_pair, background, values["trend"]])
-        )
+        given = Parameters(*by_pair, background, values["trend"])  # type: ignore[call-arg]
+        if self.lag_by:
+            shift = values["lag_shift"][source, target]
+            if "sequence_lag" in values:  # These have taken the covariates into account.
+                shift = shift * double(
+                    np.isin(range(shift.shape[1]), coding(codings["lag_by"]).periods)
+                )
+            given = given._replace(lag_shift=shift)
+        given = given._replace(rhythm=values.get("rhythm", given.rhythm))
+        process = HawkesProcess(events, knots, source, target, given, **codings)
         total = process.log_prob().sum()
         return total if total.requires_grad else total.item()
 
@@ -258,12 +284,11 @@ class DelayedHawkes(Model):
     ) -> Floats:
         """Each sequence's log-likelihood at each of one edge's ``lags``, as ``[sequence, lag]``.
 
-        All else is held at ``parameters``, which are as for `log_likelihood`.
+        All else is held at ``parameters``, which are as for `log_likelihood`. No shift applies to
+        these ``lags``.
         """
         events = self.prepare(events)
-        values, knots = check_parameters(
-            parameters, len(events.types), events.duration, self.knots, self.lags
-        )
+        values, knots, codings = self._check(parameters, events)
         grid = spread("lags", lags, np.size(lags))
         pair = tuple(
             np.argwhere(
@@ -275,8 +300,9 @@ class DelayedHawkes(Model):
         )
         values["edge"] = values["edge"].clone()
         values["edge"][pair] = 0
-        streams = layout.streams_of(events, knots)
-        rates = likelihood.compute_rates(streams, *_arrays(values))
+        streams = layout.streams_of(events, knots, **codings)
+        draw = {name: as_array(value) for name, value in values.items()}
+        rates = likelihood.compute_rates(*likelihood.from_draw(streams, **draw))
         rest = (rates.background + rates.excited)[slice(*streams.effect_offsets[pair[1], [0, -1]])]
         gain = profile.lag_profile(
             streams, pair[0], pair[1], branching, decay, width, rest, np.sort(grid)
@@ -284,13 +310,20 @@ class DelayedHawkes(Model):
         without = likelihood.sequence_totals(streams, rates).sum(axis=0)
         return without[:, None] + gain[:, grid.argsort().argsort()]
 
+    def _check(
+        self, parameters: Mapping[str, Any], events: Events
+    ) -> tuple[dict[str, Tensor], Floats, dict[str, Any]]:
+        """`check_parameters` for some events, and the `codings` that it used."""
+        codings, shape = self.codings(events), (len(events.types), events.duration)
+        return *check_parameters(parameters, *shape, self.knots, self.lags, **codings), codings
+
     def _prior_names(self) -> list[str]:
         names = [*super()._prior_names(), "decay"]
         if self.lags != "none":
             names += ["lag", *(["onset_share", "onset_width"] if self.onset == "smooth" else [])]
         if self.lags == "sequence" and self.lag_family != "exponential":
             names += ["lag_sd"]
-        return names
+        return names + ["lag_shift", "lag_shift_sd"] * bool(self.lag_by)
 
 
 def _arrays(values: Mapping[str, Tensor]) -> tuple[likelihood.Edges, Floats, Floats]:

@@ -7,9 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from bayestpp.data import Events
+from bayestpp.models.lag_by import Covariate, design_of, event_periods
+from bayestpp.models.periodic import Repeat, rhythm_of
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.mocha.timeline import Timeline, build_timeline
-from bayestpp.numerics.streams import Streams, build_streams
+from bayestpp.numerics.streams import Streams, build_streams, with_periods
 from bayestpp.numerics.trend import time_shares
 
 MAX_STEPS = 512
@@ -17,6 +19,7 @@ FLAT = np.zeros(1)  # The knots of a constant baseline.
 
 # Events never change, so their last layout is kept for as long as they live.
 _LAYOUTS: weakref.WeakKeyDictionary[Events, Streams] = weakref.WeakKeyDictionary()
+_EXTENDED: weakref.WeakKeyDictionary[Events, tuple[tuple, Streams]] = weakref.WeakKeyDictionary()
 _TIMELINES: weakref.WeakKeyDictionary[Events, Timeline] = weakref.WeakKeyDictionary()
 _BATCHES: weakref.WeakKeyDictionary[Events, tuple[Ints, Events]] = weakref.WeakKeyDictionary()
 _MARKED: weakref.WeakKeyDictionary[Events, Events] = weakref.WeakKeyDictionary()
@@ -31,8 +34,28 @@ def with_exogenous(events: Events, marked: np.ndarray) -> Events:
     return _MARKED[events]
 
 
-def streams_of(events: Events, knots: Floats) -> Streams:
-    """Lay out ``events`` for a trend with these knots."""
+def streams_of(
+    events: Events,
+    knots: Floats,
+    lag_by: tuple[Covariate, ...] = (),
+    periodic: tuple[Repeat, ...] = (),
+) -> Streams:
+    """Lay out ``events`` for a trend with these knots, and for resolved settings."""
+    if not (lag_by or periodic):
+        return _plain_streams(events, knots)
+    key = knots.tobytes(), lag_by, periodic
+    if events not in _EXTENDED or _EXTENDED[events][0] != key:
+        streams = _plain_streams(events, knots)._replace(
+            design=design_of(lag_by, events), rhythm=rhythm_of(periodic, events)
+        )
+        if len(streams.design.periods):
+            period = event_periods(lag_by, events)
+            streams = with_periods(streams, events.time, events.offsets, period)
+        _EXTENDED[events] = key, streams
+    return _EXTENDED[events][1]
+
+
+def _plain_streams(events: Events, knots: Floats) -> Streams:
     streams = _LAYOUTS.get(events)
     if streams is None or not np.array_equal(streams.knots, knots):
         streams = _LAYOUTS[events] = build_streams(

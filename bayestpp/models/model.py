@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,8 +13,17 @@ from bayestpp.data import Events
 from bayestpp.data.risk import type_positions
 from bayestpp.models import layout
 from bayestpp.models.graph import Pairs, candidate_pairs, check_pairs
+from bayestpp.models.lag_by import resolve_lag_by
 from bayestpp.models.parameters import check_knots, spread
-from bayestpp.models.priors import Distribution, check_priors, default_priors, prepare_prior
+from bayestpp.models.periodic import read_periodic, resolve_periodic
+from bayestpp.models.priors import (
+    REPLACES,
+    Distribution,
+    check_priors,
+    default_priors,
+    prepare_prior,
+    site_shapes,
+)
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.simulate import floor_to_ticks
 
@@ -32,7 +41,9 @@ class Model:
     exogenous: Iterable[Hashable]
     baseline: str
     knots: int | Sequence[float] | None
+    periodic: Any
     priors: Mapping[str, Distribution]
+    lag_by: Any = ()
     _CHOICES: ClassVar[dict[str, tuple]]
 
     def __post_init__(self) -> None:
@@ -65,6 +76,7 @@ class Model:
             "graph": graph,
             "forbid": forbid,
             "knots": knots,
+            "periodic": read_periodic(self.periodic),
             "priors": dict(self.priors or {}),
         }.items():
             object.__setattr__(self, name, value)
@@ -96,10 +108,19 @@ class Model:
         return layout.with_exogenous(events, marked)
 
     def resolve(self, events: Events) -> Self:
-        """Return the model with the ``max_lag`` and ``knots`` that it uses for ``events``."""
+        """Return the model with the ``max_lag``, ``knots`` and `codings` for ``events``."""
         events = self.prepare(events)
         knots = None if self.baseline == "constant" else layout.place_knots(events, self.knots)
-        return replace(self, max_lag=self.max_lag or layout.default_max_lag(events), knots=knots)  # type: ignore[type-var]
+        max_lag = self.max_lag or layout.default_max_lag(events)
+        return replace(self, max_lag=max_lag, knots=knots, **self.codings(events))  # type: ignore[type-var]
+
+    def codings(self, events: Events) -> dict[str, Any]:
+        """The resolved ``periodic`` and ``lag_by``, where the model has them."""
+        found = {
+            "periodic": resolve_periodic(self.periodic, events),
+            "lag_by": resolve_lag_by(self.lag_by, events),
+        }
+        return {name: value for name, value in found.items() if value}
 
     def priors_for(self, events: Events) -> dict[str, Distribution]:
         """The priors in force for ``events``: the defaults, overridden by the user's."""
@@ -107,10 +128,11 @@ class Model:
         max_lag = self.max_lag or layout.default_max_lag(events)
         defaults = self._default_priors(events, max_lag)
         priors = {name: law for name, law in defaults.items() if name in self._prior_names()}
+        shapes = site_shapes(len(events.types), **self.codings(events))
         for name, law in self.priors.items():
             typical = defaults[name if name in defaults else "lag"].mean.nan_to_num(posinf=1.0)
-            priors[name] = prepare_prior(name, law, len(events.types), max_lag, typical)
-            priors.pop({"edge": "inclusion", "onset_width": "onset_share"}.get(name, ""), None)
+            priors[name] = prepare_prior(name, law, shapes[name], max_lag, typical)
+            priors.pop(REPLACES.get(name, ""), None)
         return priors
 
     def prior(self, events: Events, draws: int = 200, seed: int | None = None) -> "Fit":
@@ -139,7 +161,7 @@ class Model:
             names += ["edge", "inclusion"]
         if self.baseline == "flexible":
             names += ["level_sd", "activity_sd", "trend_roughness"]
-        return names
+        return names + ["rhythm_roughness"] * bool(self.periodic)
 
 
 def empty_events(

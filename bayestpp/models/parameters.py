@@ -8,7 +8,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from bayestpp.models.lag_by import shift_labels
 from bayestpp.models.layout import FLAT, even_knots
+from bayestpp.models.periodic import phase_labels
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics.compiled import Floats
 
@@ -19,6 +21,8 @@ _IGNORED = (
     "level_sd",
     "activity_sd",
     "trend_roughness",
+    "rhythm_roughness",
+    "lag_shift_sd",
     "onset_share",
     "untruncated_lag",
     "untruncated_lag_sd",
@@ -48,26 +52,35 @@ def as_tensor(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:
         raise ValueError(
             f"parameters[{name!r}] must be a number or an array of shape {shape}."
         ) from error
-    if tensor.dim() and tensor.shape != shape:
+    signed = name == "lag_shift"  # All edges may also share one list of those.
+    if tensor.dim() and tensor.shape not in (shape, shape[2 * signed :]):
         raise ValueError(
             f"parameters[{name!r}] must be a number or have shape {shape}; it has "
             f"{tuple(tensor.shape)}."
         )
     plain = tensor.detach().numpy()
-    wrong = ~(np.isfinite(plain) & (plain >= 0))
+    wrong = ~(np.isfinite(plain) & (signed | (plain >= 0)))
     if wrong.any():
         raise ValueError(
-            f"parameters[{name!r}] must be finite and not negative; it holds {plain[wrong][0]}."
+            f"parameters[{name!r}] must be finite{'' if signed else ' and not negative'}; it "
+            f"holds {plain[wrong][0]}."
         )
     return tensor.expand(shape)
 
 
 def check_parameters(
-    parameters: Mapping[str, Any], types: int, duration: Floats, knots: Any, lags: str
+    parameters: Mapping[str, Any],
+    types: int,
+    duration: Floats,
+    knots: Any,
+    lags: str,
+    lag_by: tuple = (),
+    periodic: tuple = (),
 ) -> tuple[dict[str, Tensor], Floats]:
     """Return every variable at full shape, with neutral values for those left out, and the knots.
 
     ``knots`` is the model's setting, used if the parameters have a trend but no knots.
+    ``lag_by`` and ``periodic`` are resolved.
     """
     if "trend" not in parameters:
         knots = FLAT
@@ -77,7 +90,7 @@ def check_parameters(
         knots = even_knots((1, *np.shape(parameters["trend"]))[-1], float(duration.max()))
     pair = (types, types)
     required = {"baseline": (types,), "branching": pair, "decay": pair}
-    optional = {
+    optional: dict[str, tuple[tuple[int, ...], float]] = {
         "edge": (pair, 1.0),
         "lag": (pair, 0.0),
         "lag_sd": (pair, 0.0),
@@ -86,6 +99,10 @@ def check_parameters(
         "trend": ((types, len(knots)), 1.0),
         "sequence_lag": ((len(duration), *pair), 0.0),
     }
+    if lag_by:
+        optional["lag_shift"] = (*pair, len(shift_labels(lag_by))), 0.0
+    if periodic:
+        optional["rhythm"] = (types, len(phase_labels(periodic))), 1.0
     names = [*required, *optional, "knots"]
     for name in parameters:
         if name not in names and name not in _IGNORED:

@@ -11,12 +11,14 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from bayestpp.data import Events
+from bayestpp.models.layout import streams_of
 from bayestpp.models.plans import replica_plan
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.prediction.plan import Drawn, Plan
 from bayestpp.numerics.ragged import cells_of, offsets_of
 from bayestpp.numerics.simulate import floor_to_ticks
+from bayestpp.numerics.streams import Streams
 
 MAX_EVENTS = 20_000_000
 _OBSERVED: weakref.WeakKeyDictionary[Events, Tensor] = weakref.WeakKeyDictionary()
@@ -33,11 +35,23 @@ class PointProcess(dist.TorchDistribution):
     support = constraints.independent(constraints.real, 2)
 
     def __init__(
-        self, events: Events, knots: Floats, source: Ints, target: Ints, batch_shape: Sequence[int]
+        self,
+        events: Events,
+        knots: Floats,
+        source: Ints,
+        target: Ints,
+        batch_shape: Sequence[int],
+        lag_by: tuple = (),
+        periodic: tuple = (),
     ) -> None:
+        self.lag_by, self.periodic = lag_by, periodic
         self.events, self.knots, self.source, self.target = events, knots, source, target
         event_shape = torch.Size([int(np.count_nonzero(events.scored)), 3])
         super().__init__(torch.Size(batch_shape), event_shape, validate_args=False)
+
+    def streams(self, value: Tensor | None = None) -> Streams:
+        """The layout of ``value``, by default the observed events, with any rhythm flat."""
+        return streams_of(self._events_of(value), self.knots, self.lag_by, self.periodic)
 
     @property
     def observed(self) -> Tensor:

@@ -26,14 +26,18 @@ _BY_PAIR = (
     "peak",
 )
 _BY_TYPE = ("baseline", "level_sd", "activity_sd", "trend_roughness")
-PRIOR_NAMES = (*_BY_PAIR, *_BY_TYPE, "inclusion")
+PRIOR_NAMES = (*_BY_PAIR, *_BY_TYPE, "inclusion", "lag_shift", "lag_shift_sd", "rhythm_roughness")
+REPLACES = {"edge": "inclusion", "onset_width": "onset_share", "lag_shift": "lag_shift_sd"}
+"""A prior for the first leaves the second unused."""
 _POSITIVE = (
     "branching",
     "decay",
     "baseline",
     "level_sd",
     "trend_roughness",
+    "rhythm_roughness",
     "lag_sd",
+    "lag_shift_sd",
     "delay_centre",
 )
 
@@ -64,6 +68,22 @@ def default_priors(events: Events, max_lag: float) -> dict[str, Distribution]:
         "level_sd": dist.HalfNormal(one),
         "activity_sd": dist.HalfNormal(one),
         "trend_roughness": dist.HalfCauchy(one),
+        "rhythm_roughness": dist.HalfCauchy(one),
+        # With little mass near zero, even two groups can differ clearly.
+        "lag_shift_sd": dist.LogNormal(double(np.log(0.25)), one),
+    }
+
+
+def site_shapes(types: int, lag_by: tuple = (), periodic: tuple = ()) -> dict[str, tuple[int, ...]]:
+    """The shape of each variable that takes a prior, given resolved settings."""
+    pair = (types, types)
+    return {
+        **dict.fromkeys(_BY_PAIR, pair),
+        **dict.fromkeys(_BY_TYPE, (types,)),
+        "inclusion": (),
+        "lag_shift": (*pair, sum(len(entry.shares) for entry in lag_by)),
+        "lag_shift_sd": (*pair, len(lag_by)),
+        "rhythm_roughness": (len(periodic), types),
     }
 
 
@@ -84,7 +104,7 @@ def check_priors(priors: Mapping[str, Distribution], in_use: list[str]) -> None:
             raise ValueError("priors['edge'] must be a Bernoulli distribution.")
         if name != "edge" and getattr(law.support, "is_discrete", False):
             raise ValueError(f"priors[{name!r}] must be a continuous distribution.")
-    for first, second in (("edge", "inclusion"), ("onset_width", "onset_share")):
+    for first, second in REPLACES.items():
         if first in priors and second in priors:
             raise ValueError(f"priors: give {first!r} or {second!r}, not both.")
 
@@ -99,19 +119,20 @@ def scalar_law(law: Distribution) -> Distribution:
 
 
 def prepare_prior(
-    name: str, law: Distribution, types: int, max_lag: float, typical: Tensor
+    name: str, law: Distribution, shape: tuple[int, ...], max_lag: float, typical: Tensor
 ) -> Distribution:
     """Cut a user's prior to its variable's range, and check its shape."""
     law = scalar_law(law)
-    shape = (types,) * (2 if name in _BY_PAIR else 1 if name in _BY_TYPE else 0)
     own = tuple(law.v.shape if isinstance(law, dist.Delta) else law.batch_shape)
-    fits = len(own) <= len(shape) and all(size in (1, types) for size in own)
+    fits = len(own) <= len(shape) and all(
+        size in (1, full) for size, full in zip(own[::-1], shape[::-1], strict=False)
+    )
     if not fits or (law.event_shape and not isinstance(law, dist.Delta)):
         raise ValueError(
             f"priors[{name!r}] must be scalar or have shape {shape}; it has {law.shape()}."
         )
-    if name == "edge":
-        return law
+    if name in ("edge", "lag_shift"):
+        return dist.Delta(law.v.double()) if isinstance(law, dist.Delta) else law
     top = {"lag": max_lag, "onset_share": 1.0, "peak": 1.0, "inclusion": 1.0}.get(name, np.inf)
     out_of_range = ValueError(f"priors[{name!r}] must put its mass between 0 and {top:g}.")
     if isinstance(law, dist.Delta):

@@ -4,14 +4,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyro
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 
 from bayestpp.data import Events
 from bayestpp.models import layout
+from bayestpp.models.lag_by import coding
 from bayestpp.models.lag_laws import FAMILY_LAWS
 from bayestpp.models.process import HawkesProcess, Parameters
 from bayestpp.models.shared_sites import Sites
+from bayestpp.numerics.shifts import Design
 
 if TYPE_CHECKING:
     from bayestpp.models.delayed_hawkes import DelayedHawkes
@@ -39,7 +42,9 @@ def run(model: "DelayedHawkes", events: Events) -> Tensor:
         width = pyro.deterministic("onset_width", 2 * lag * sample("onset_share", 2), event_dim=2)
     elif "onset_width" in priors:
         width = sample("onset_width", 2)
-    trend, spreads = sites.trend(knots), sites.level_spreads()
+    shift = _lag_shift(sites, coding(model.lag_by)) if model.lag_by else zero[..., None][..., :0]
+    trend, rhythm = sites.trend(knots), sites.rhythm(model.periodic)
+    spreads = sites.level_spreads()
     with pyro.plate("sequence", sequences, dim=-1) as batch:
         assert batch is not None
         own_lag = lag[..., source, target]
@@ -55,8 +60,22 @@ def run(model: "DelayedHawkes", events: Events) -> Tensor:
         on, strength, rate, box = (
             value[..., source, target] for value in (edge, branching, decay, width)
         )
-        parameters = Parameters(on, strength, rate, own_lag, box, baseline, trend)
+        parameters = Parameters(
+            on, strength, rate, own_lag, box, baseline, trend, shift[..., source, target, :], rhythm
+        )
+        part = layout.minibatch(events, batch.numpy())
         process = HawkesProcess(
-            layout.minibatch(events, batch.numpy()), knots, source, target, parameters
+            part, knots, source, target, parameters, model.lag_by, model.periodic
         )
         return pyro.sample("events", process, obs=process.observed)
+
+
+def _lag_shift(sites: Sites, design: Design) -> Tensor:
+    """The ``[source, target, shift]`` logs of the factors on a lag, centred for each covariate."""
+    pair, (shifts, covariates) = (sites.types, sites.types), design.centring.shape
+    if "lag_shift" in sites.priors:
+        shift = sites.sample("lag_shift", (*pair, shifts))
+    else:
+        spread = sites.sample("lag_shift_sd", (*pair, covariates))[..., design.covariate]
+        shift = pyro.sample("lag_shift", dist.Normal(0.0, spread).to_event(3))
+    return shift - (shift @ torch.from_numpy(design.centring))[..., design.covariate]

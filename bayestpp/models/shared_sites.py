@@ -11,6 +11,7 @@ from torch import Tensor
 
 from bayestpp.data import Events
 from bayestpp.models import layout
+from bayestpp.models.periodic import Repeat
 from bayestpp.models.priors import Distribution, double
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.trend import pseudo_events, time_shares
@@ -22,9 +23,10 @@ class Sites:
     def __init__(self, priors: Mapping[str, Distribution], events: Events) -> None:
         self.priors, self.events, self.types = priors, events, len(events.types)
 
-    def sample(self, name: str, dims: int) -> Tensor:
-        """A variable with one element (0), or one by type (1) or by pair (2)."""
-        law = self.priors[name].expand((self.types,) * dims)
+    def sample(self, name: str, dims: int | tuple[int, ...]) -> Tensor:
+        """A variable with one element (0), one by type (1) or by pair (2), or of a given shape."""
+        law = self.priors[name].expand((self.types,) * dims if isinstance(dims, int) else dims)
+        dims = len(law.batch_shape)
         if isinstance(law, dist.Delta):
             return pyro.deterministic(name, law.v, event_dim=dims)
         return pyro.sample(name, law.to_event(dims)).double()
@@ -43,15 +45,28 @@ class Sites:
         """The baseline's ``[type, step]`` shape."""
         if len(knots) == 1:
             return torch.ones(self.types, 1, dtype=torch.float64)
-        step_size = self.sample("trend_roughness", 1)[..., None] / math.sqrt(len(knots))
+        roughness = self.sample("trend_roughness", 1)
         steps = pyro.sample("trend_steps", _standard_normal(self.types, len(knots) - 1))
-        logs = torch.nn.functional.pad((step_size * steps).cumsum(-1), (1, 0))
-        shares = double(time_shares(knots, self.events.duration))
-        logs = logs - (logs + shares.log()).logsumexp(-1, keepdim=True)
+        logs = _walk(roughness, steps, time_shares(knots, self.events.duration))
         trend = pyro.deterministic("trend", logs.exp(), event_dim=2)
         exponents = double(pseudo_events(layout.streams_of(self.events, knots)))
         pyro.factor("trend_floor", (exponents * logs).sum((-2, -1)))
         return trend
+
+    def rhythm(self, periodic: tuple[Repeat, ...]) -> Tensor:
+        """The ``[type, phase]`` steps of all periods in turn."""
+        if not periodic:
+            return torch.ones(self.types, 0, dtype=torch.float64)
+        sizes = [(period.steps or 0) - 1 for period in periodic]
+        roughness = self.sample("rhythm_roughness", (len(sizes), self.types))
+        steps = pyro.sample("rhythm_steps", _standard_normal(self.types, sum(sizes)))
+        logs = [
+            _walk(own, part, np.full(size + 1, 1 / (size + 1)))
+            for own, part, size in zip(
+                roughness.unbind(-2), steps.split(sizes, -1), sizes, strict=True
+            )
+        ]
+        return pyro.deterministic("rhythm", torch.cat(logs, -1).exp(), event_dim=2)
 
     def level_spreads(self) -> tuple[Tensor, Tensor] | None:
         """What `level` needs, if there are levels. A lone sequence's would repeat the baseline."""
@@ -68,6 +83,13 @@ class Sites:
         own = pyro.sample("own_level", dist.Gamma(shape, shape).to_event(1))
         level = own * (loading * (activity - loading / 2)).exp()
         return pyro.deterministic("level", level, event_dim=1)
+
+
+def _walk(roughness: Tensor, steps: Tensor, shares: Floats) -> Tensor:
+    """The logs of a step function with mean 1, from its walk's standard steps."""
+    steps = roughness[..., None] / math.sqrt(len(shares)) * steps
+    logs = torch.nn.functional.pad(steps.cumsum(-1), (1, 0))
+    return logs - (logs + double(shares).log()).logsumexp(-1, keepdim=True)
 
 
 def _standard_normal(*shape: int) -> Distribution:

@@ -32,10 +32,12 @@ def draw_weighted_lags(
     shape: Floats,
     grids: Floats,
     log_weights: Floats,
+    factors: Floats,
 ) -> tuple[Floats, Floats]:
     """Draw ``[edge, sequence]`` lags, with each sequence's log of prior over proposal.
 
     The likelihood at those lags, times that ratio, is unbiased for the marginal likelihood.
+    ``factors``, by edge and for all sequences or each, multiply the grids.
     """
     sequences = np.arange(level.shape[1])
     lags, log_ratio = np.empty((len(edges.source), len(sequences))), np.zeros(len(sequences))
@@ -51,12 +53,13 @@ def draw_weighted_lags(
             integral = np.zeros(len(sequences))
             ratio = np.zeros(len(sequences))
             for done, edge in enumerate(parents):
-                grid = grids[particle, edge]
+                grid = grids[particle, edge] * factors[edge, :, None]
                 kernel = (edges.branching[edge], edges.decay[edge], edges.width[edge])
                 rest = sum((part for part, _ in stand_ins[done:]), start=rate)
                 gains = lag_profile(streams, edges.source[edge], target, *kernel, rest, grid)
                 total, index = _choose(rng, gains + log_weights[particle, edge])
-                drawn[particle, edge], ratio = grid[index], ratio + total - gains[sequences, index]
+                drawn[particle, edge] = grids[particle, edge, index] * factors[edge]
+                ratio = ratio + total - gains[sequences, index]
                 own_rate, own_integral = likelihood.edge_rate(
                     streams, edges._replace(lag=drawn[particle]), edge
                 )

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from bayestpp.numerics.compiled import inlined, inner, log
+from bayestpp.numerics.compiled import Floats, compiled, inlined, inner, log
 
 FAMILIES = ("normal", "lognormal", "exponential")
 NORMAL, LOGNORMAL, EXPONENTIAL = range(3)
@@ -58,3 +58,10 @@ def log_density(law: Law, lag: float) -> float:
         return law.log_constant - score
     result = law.log_constant - score * score / 2
     return result - (law.centre + law.scale * score) if law.family == LOGNORMAL else result
+
+
+@compiled
+def to_log_densities(law: Law, lags: Floats) -> None:
+    """Replace each lag by its `log_density`."""
+    for i in range(len(lags)):
+        lags[i] = log_density(law, lags[i])

@@ -1,13 +1,14 @@
 """The log-likelihood of each sequence and its gradient, linear in the events."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayestpp.numerics import trend
 from bayestpp.numerics.compiled import Floats, Ints, add_scaled, at, compiled, log, summing
 from bayestpp.numerics.excitation import Scratch, Slopes, Terms, excite, make_scratch
-from bayestpp.numerics.streams import Streams, longest, of_type
+from bayestpp.numerics.shifts import lag_factors
+from bayestpp.numerics.streams import Streams, longest, of_type, period_source, with_rhythm
 
 
 class Edges(NamedTuple):
@@ -39,7 +40,7 @@ class Gradient(NamedTuple):
     background: Floats
     """``[type, sequence]``, in the logarithm of the background rate."""
     inverse_rate: Floats
-    """Each effect's weight over its rate, from which `trend.trend_gradient` follows."""
+    """Each effect's weight over its rate, from which `trend.shape_gradient` follows."""
 
 
 def from_matrices(
@@ -65,6 +66,33 @@ def from_matrices(
     edges = Edges(source, target, branching[pair], decay[pair], own_lags, width[pair])
     shape = np.ones((len(baseline), 1)) if trend is None else np.array(trend, order="C")
     return edges, np.array((baseline * level).T, order="C"), shape
+
+
+def shifted(streams: Streams, edges: Edges, shift: Floats, own_lags: bool = False) -> Edges:
+    """Apply ``[edge, shift]`` to the lags. With periods, the edges follow once for each.
+
+    Sequences' ``own_lags`` already take their covariates into account.
+    """
+    design = streams.design
+    if shift.shape[1] and not own_lags:
+        edges = edges._replace(lag=np.ascontiguousarray(edges.lag * lag_factors(design, shift)))
+    if not (shift.shape[1] and len(design.periods)):
+        return edges
+    period, edge = np.indices((len(design.periods), len(shift))).reshape(2, -1)
+    edges = Edges._make(column[edge] for column in edges)
+    return edges._replace(
+        source=period_source(streams, edges.source, period),
+        lag=edges.lag * np.exp(shift[edge, design.periods[period], None]),
+    )
+
+
+def from_draw(streams: Streams, **draw: Any) -> tuple[Streams, Edges, Floats, Floats]:
+    """`from_matrices` with the draw's shifts and rhythm: the arguments of `compute_rates`."""
+    edges, level, shape = from_matrices(**draw)
+    if "lag_shift" in draw:
+        shift = draw["lag_shift"][edges.source, edges.target]
+        edges = shifted(streams, edges, shift, "sequence_lag" in draw)
+    return with_rhythm(streams, draw.get("rhythm")), edges, level, shape
 
 
 @summing

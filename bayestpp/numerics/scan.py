@@ -146,7 +146,7 @@ class Scanner:
         near = np.append(0.0, gap_bounds[-1] * np.geomspace(1e-6, 1, 48))
         own = _IndependentScanner(streams, near, np.zeros(1), decays)
         self._clustering = [
-            _fano_factor(streams, own, source, decays) for source in range(len(streams.tick))
+            _fano_factor(streams, own, source, decays) for source in range(len(streams.phase))
         ]
 
     def __call__(self, source: int, target: int, rate: Floats) -> Scan:

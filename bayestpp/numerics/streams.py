@@ -1,6 +1,6 @@
 """Events laid out for the compiled passes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,9 @@ from bayestpp.numerics.compiled import (
     signed,
     trailing_zeros,
 )
+from bayestpp.numerics.ragged import cells_of, offsets_of
+from bayestpp.numerics.rhythm import NO_RHYTHM, Rhythm, Spans, make_spans, with_heights
+from bayestpp.numerics.shifts import NO_DESIGN, Design
 
 LOOKAHEAD = 4  # A search reads this many causes at once, so their times are padded by as many.
 BUCKETS_PER_CAUSE = 2
@@ -25,7 +28,8 @@ class Streams(NamedTuple):
     """Each type's events as causes (all of them) and as effects (the scored ones).
 
     Events of one type at one time are merged, and counted by a weight. Every ``*_offsets`` array
-    is ``[type, sequence + 1]`` and bounds that type's rows in each sequence.
+    is ``[type, sequence + 1]`` and bounds that type's rows in each sequence. Where lags depend on
+    the period, each period's causes follow as further sources; see `period_source`.
     """
 
     cause_time: Floats
@@ -55,6 +59,8 @@ class Streams(NamedTuple):
     exogenous: NDArray[np.bool_]
     knots: Floats
     """Where each step of the trend begins; the first is 0."""
+    design: Design = NO_DESIGN
+    rhythm: Rhythm = NO_RHYTHM
 
 
 def _merge_ties(time: Floats, offsets: Ints) -> tuple[Floats, Floats, Floats, Ints]:
@@ -78,6 +84,21 @@ def _index_buckets(time: Floats, offsets: Ints) -> tuple[NDArray[np.int32], Floa
     return np.cumsum(filled, dtype=np.int32), scale.reshape(len(offsets), -1)
 
 
+def _lay_causes(time: Floats, offsets: Ints) -> dict[str, Any]:
+    time, weight, gap, offsets = _merge_ties(time, offsets)
+    time = np.concatenate([time, np.full(LOOKAHEAD, np.inf)])
+    bucket_start, bucket_scale = _index_buckets(time, offsets)
+    return {
+        "cause_time": time,
+        "cause_weight": weight,
+        "cause_count": np.concatenate([[0.0], np.cumsum(weight)]),
+        "cause_gap": gap,
+        "cause_offsets": offsets,
+        "bucket_start": bucket_start,
+        "bucket_scale": bucket_scale,
+    }
+
+
 def build_streams(
     time: Floats,
     offsets: Ints,
@@ -93,9 +114,6 @@ def build_streams(
     def step_at(times: Floats) -> Ints:
         return np.searchsorted(knots[1:], times, side="right")
 
-    cause_time, cause_weight, cause_gap, cause_offsets = _merge_ties(time, offsets)
-    cause_time = np.concatenate([cause_time, np.full(LOOKAHEAD, np.inf)])
-    bucket_start, bucket_scale = _index_buckets(cause_time, cause_offsets)
     scored_before = np.concatenate([[0], np.cumsum(scored)])
     effect_time, effect_weight, _, effect_offsets = _merge_ties(
         time[scored], scored_before[offsets]
@@ -107,13 +125,7 @@ def build_streams(
     low, high, interval_offsets = intervals
     bound_time = np.column_stack([low, high]).ravel()
     return Streams(
-        cause_time=cause_time,
-        cause_weight=cause_weight,
-        cause_count=np.concatenate([[0.0], np.cumsum(cause_weight)]),
-        cause_gap=cause_gap,
-        cause_offsets=cause_offsets,
-        bucket_start=bucket_start,
-        bucket_scale=bucket_scale,
+        **_lay_causes(time, offsets),
         effect_time=effect_time,
         effect_weight=effect_weight,
         effect_offsets=effect_offsets,
@@ -128,6 +140,42 @@ def build_streams(
         exogenous=np.array(exogenous),
         knots=np.array(knots, dtype=np.float64),
     )
+
+
+def with_periods(streams: Streams, time: Floats, offsets: Ints, period: Ints) -> Streams:
+    """Lay the events out as causes once more, by the ``period`` of each."""
+    (types, sequences), copies = streams.phase.shape, 1 + len(streams.design.periods)
+    kind, sequence = cells_of(offsets)
+    source, sequence = np.r_[kind, period_source(streams, kind, period)], np.tile(sequence, 2)
+    causes = _lay_causes(
+        np.tile(time, 2)[np.argsort(source, kind="stable")],
+        offsets_of(source, sequence, (copies * types, sequences)),
+    )
+    tick, exogenous = np.tile(streams.tick, copies), np.tile(streams.exogenous, copies)
+    return streams._replace(**causes, tick=tick, exogenous=exogenous)
+
+
+@inlined
+def period_source(streams: Streams, source: Any, period: Any) -> Any:
+    """The source that stands for a type's events in one period."""
+    return source + len(streams.phase) * (1 + period)
+
+
+def with_rhythm(streams: Streams, heights: Floats | None) -> Streams:
+    """The streams with the ``rhythm`` of a posterior draw, if that has one."""
+    return streams._replace(rhythm=with_heights(streams.rhythm, heights))
+
+
+def effect_spans(streams: Streams) -> Spans:
+    """Each effect's tick."""
+    kind, sequence = cells_of(streams.effect_offsets)
+    return make_spans(kind, sequence, streams.effect_time, streams.tick[kind])
+
+
+def observed_spans(streams: Streams) -> Spans:
+    """The intervals in which each type is observed."""
+    low, high = streams.bound_time.reshape(-1, 2).T
+    return make_spans(*cells_of(streams.bound_offsets // 2), low, high - low)
 
 
 def longest(offsets: Ints) -> int:

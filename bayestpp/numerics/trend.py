@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import ndimage
 
-from bayestpp.numerics.compiled import Floats, at, compiled, fill, inlined, inner
-from bayestpp.numerics.streams import Streams, of_type
+from bayestpp.numerics.compiled import Floats, at, compiled, fill, inlined, inner, signed
+from bayestpp.numerics.rhythm import Spans, mean_over, span_slopes
+from bayestpp.numerics.streams import Streams, effect_spans, observed_spans, of_type
 
 
 @inlined
@@ -19,13 +20,25 @@ def tick_share(streams: Streams, target: int, effect: int, step: int) -> float:
     return (high - low) / tick
 
 
+@inlined
+def effect_span(streams: Streams, target: int, effect: int) -> tuple[int, int, float, float]:
+    """An effect's tick, as a row of `rhythm.Spans`."""
+    sequence = signed(streams.effect_sequence[effect])
+    return target, sequence, streams.effect_time[effect], streams.tick[target]
+
+
 @inner
 def trend_at_effects(
     streams: Streams, target: int, trend: Floats, scale: Floats, out: Floats
 ) -> None:
-    """Write each effect's tick-averaged trend, times its sequence's ``scale``."""
+    """Write each effect's tick-averaged trend and rhythm, times its sequence's ``scale``."""
     begin = streams.effect_offsets[target, 0]
     sequences = of_type(streams.effect_sequence, streams.effect_offsets, target)
+    if streams.rhythm.table.size:
+        for i in range(len(sequences)):
+            span = effect_span(streams, target, begin + i)
+            out[i] = scale[sequences[i]] * mean_over(streams.rhythm, streams.knots, trend, span)
+        return
     steps = streams.effect_steps[begin:]
     for i in range(len(sequences)):
         value = at(trend, steps[i, 0])
@@ -40,8 +53,16 @@ def trend_at_effects(
 def sequence_exposure(
     streams: Streams, target: int, trend: Floats, running: Floats, out: Floats
 ) -> None:
-    """Write the trend's integral over each sequence's intervals. ``running`` is scratch."""
+    """Write each sequence's integral of trend times rhythm. ``running`` is scratch."""
     knots, offsets = streams.knots, streams.bound_offsets[target]
+    if streams.rhythm.table.size:
+        for sequence in range(len(offsets) - 1):
+            out[sequence] = 0.0
+            for bound in range(offsets[sequence], offsets[sequence + 1], 2):
+                length = streams.bound_time[bound + 1] - streams.bound_time[bound]
+                span = target, sequence, streams.bound_time[bound], length
+                out[sequence] += length * mean_over(streams.rhythm, knots, trend, span)
+        return
     running[0] = 0.0
     for step in range(1, len(knots)):
         running[step] = running[step - 1] + trend[step - 1] * (knots[step] - knots[step - 1])
@@ -75,14 +96,9 @@ def step_exposure(
 
 
 @compiled
-def trend_gradient(
+def _trend_gradient(
     streams: Streams, scale: Floats, inverse_rate: Floats, gradient: Floats, running: Floats
 ) -> None:
-    """Write the log-likelihood's ``[type, step]`` gradient in the trend.
-
-    ``scale`` is each sequence's background rate times its weight in the total, and
-    ``inverse_rate`` each effect's weight over its rate.
-    """
     for target in range(len(scale)):
         row, offsets = gradient[target], streams.effect_offsets[target]
         step_exposure(streams, target, scale[target], running, row)
@@ -92,6 +108,24 @@ def trend_gradient(
             pull = scale[target, streams.effect_sequence[effect]] * inverse_rate[effect]
             for step in range(streams.effect_steps[effect, 0], streams.effect_steps[effect, 1] + 1):
                 row[step] += pull * tick_share(streams, target, effect, step)
+
+
+def shape_gradient(
+    streams: Streams, trend: Floats, scale: Floats, inverse_rate: Floats
+) -> tuple[Floats, Floats]:
+    """The log-likelihood's gradient in the trend and in the rhythm's table.
+
+    ``scale`` is each sequence's background rate times its weight in the total, and
+    ``inverse_rate`` each effect's weight over its rate.
+    """
+    if not streams.rhythm.table.size:
+        by_trend = np.zeros_like(trend)
+        _trend_gradient(streams, scale, inverse_rate, by_trend, np.empty(trend.shape[1]))
+        return by_trend, streams.rhythm.table.copy()
+    observed = observed_spans(streams)
+    spans = Spans._make(map(np.concatenate, zip(effect_spans(streams), observed, strict=True)))
+    weight = np.r_[inverse_rate, -observed.length] * scale[spans.kind, spans.sequence]
+    return span_slopes(streams.rhythm, streams.knots, trend, spans, weight)
 
 
 def time_shares(knots: Floats, duration: Floats) -> Floats:

@@ -10,7 +10,7 @@ from bayestpp.numerics.streams import Streams
 
 def find_twins(streams: Streams, share: float) -> Ints:
     """Pairs of types of which each has over ``share`` of its events at the other's times."""
-    offsets = streams.cause_offsets
+    offsets = streams.cause_offsets[: len(streams.phase)]
     label, sequence = cells_of(offsets)
     time = streams.cause_time[: len(label)]
     order = np.lexsort((time, sequence))

@@ -1,5 +1,6 @@
 """The result of fitting a `DelayedHawkes`."""
 
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,7 @@ from bayestpp.numerics.compiled import Floats
 from bayestpp.prediction.hawkes import HawkesOutlook
 from bayestpp.prediction.outlook import Particles
 from bayestpp.results import edge_table, lag_table
+from bayestpp.results.contrasts import contrast_table
 from bayestpp.results.fit import Fit
 
 
@@ -42,6 +44,7 @@ class HawkesFit(Fit):
             ``sequence, source, target``; the ``lag``'s mean and its ``_low`` and ``_high`` ends;
             the number of cause-effect ``pairs`` in reach of the lag; and ``population``, true
             where the row is the population's law: the cause never occurred, or lags are shared.
+            Each sequence's covariates apply, and so do the periods of its causes, on average.
         """
         edge_table.interval_shares(interval)
         return lag_table.as_table(*self._lags_of(events, exact), interval)
@@ -53,6 +56,33 @@ class HawkesFit(Fit):
         and the ``population``'s density.
         """
         return lag_table.as_densities(*self._lags_of(events, exact))
+
+    def contrasts(
+        self, interval: float = 0.9, reference: Mapping[Hashable, Any] | None = None
+    ) -> pd.DataFrame:
+        """How lags and delays differ by what ``lag_by`` names, for edges with probability over 0.5.
+
+        Each group or period is set against a reference, and a number one deviation above its mean
+        against the mean. The other covariates are at their average.
+
+        Parameters
+        ----------
+        interval : float
+        reference : dict, optional
+            A level by covariate, such as ``{"arm": "placebo"}``. By default the first.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``source, target, covariate, level, reference``; the ``probability`` that the level's
+            lag and delay are the longer; ``lag_ratio``, ``lag_difference``, ``delay_ratio`` and
+            ``delay_difference``; and both sides' own ``lag``, ``reference_lag``, ``delay`` and
+            ``reference_delay``. Each is a median given the edge, with ``_low`` and ``_high`` ends.
+        """
+        if not self.model.lag_by:
+            raise ValueError("There are no contrasts, since the model has no lag_by.")
+        posterior, types = self._draws.posterior, self.events.types
+        return contrast_table(posterior, self.model.lag_by, types, interval, reference or {})
 
     def _lags_of(self, events: Events | None, exact: bool) -> tuple[lag_table.LagPosterior, Events]:
         if not exact and self.method != "amortized":
@@ -89,4 +119,6 @@ class HawkesFit(Fit):
         model, unit = self.model, f" {self.events.unit}" if self.events.unit else ""
         if model.lags == "none":
             return "no lags"
-        return f"{model.lags} lags up to {model.max_lag:.4g}{unit}, {model.onset} onset"
+        by = " and ".join(str(entry.name) for entry in model.lag_by)
+        lags = f"{model.lags} lags up to {model.max_lag:.4g}{unit}" + (by and f" by {by}")
+        return f"{lags}, {model.onset} onset"

@@ -11,12 +11,19 @@ from xarray.core import indexing
 
 from bayestpp.data import Events
 from bayestpp.inference.draws import Draws, found_pairs
+from bayestpp.models.lag_by import shift_labels
+from bayestpp.models.model import Model
+from bayestpp.models.periodic import phase_labels
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.ragged import cells_of
 
 _DIMENSIONS = {
     "inclusion": (),
     "trend": ("type", "knot"),
+    "rhythm": ("type", "phase"),
+    "rhythm_roughness": ("period", "type"),
+    "lag_shift": ("source", "target", "shift"),
+    "lag_shift_sd": ("source", "target", "covariate"),
     "level": ("sequence", "type"),
     "sequence_lag": ("sequence", "pair"),
     **dict.fromkeys(("baseline", "level_sd", "activity_sd", "trend_roughness"), ("type",)),
@@ -62,7 +69,7 @@ def _dataset(
 def groups(
     events: Events,
     draws: Draws,
-    knots: Any,
+    model: Model,
     attributes: dict[str, Any],
     score: Callable[[], Floats],
     scored: np.ndarray,
@@ -74,7 +81,11 @@ def groups(
         "chain": np.arange(chains),
         "draw": np.arange(length),
         "sequence": sequences,
-        "knot": np.array(knots or ()),
+        "knot": np.array(model.knots or ()),
+        "phase": coordinate(phase_labels(model.periodic)),
+        "period": coordinate([period.length for period in model.periodic]),
+        "shift": coordinate(shift_labels(model.lag_by)),
+        "covariate": coordinate([entry.name for entry in model.lag_by]),
     }
     coordinates |= dict.fromkeys(("type", "source", "target"), types)
     type_index, sequence_index = (index.astype(np.int32) for index in cells_of(events.offsets))

@@ -33,6 +33,8 @@ def lags_out_of_range(model: DelayedHawkes, events: Events, draws: Draws) -> lis
         f"The lag of {events.types[source]} -> {events.types[target]} {hint} "
         f"max_lag={model.max_lag:.4g}{unit}. "
         "Raise max_lag and fit again."
+        + " If the types share a rhythm, such as a daily one, give periodic= instead."
+        * (hint != "sits at" and not model.periodic)
         for (source, target), hint in hints.items()
     ]
 
@@ -52,7 +54,7 @@ def _later_lags(model: DelayedHawkes, events: Events, draws: Draws) -> dict[tupl
             "sequence_lag"
         ][0, -1]
     streams = model_streams(model, events)
-    rates = likelihood.compute_rates(streams, *likelihood.from_matrices(**draw, level=level))
+    rates = likelihood.compute_rates(*likelihood.from_draw(streams, **draw, level=level))
     bounds = np.geomspace(model.max_lag, top, 64)
     scanner = scan.Scanner(streams, bounds, bounds[:-1], np.geomspace(1, 64, 4) / model.max_lag)
     rate, found = rates.background + rates.excited, {}

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from bayestpp.data import Events
 from bayestpp.inference.draws import Arrays
 from bayestpp.inference.mocha import scores
+from bayestpp.inference.scores import model_streams
 from bayestpp.models.layout import timeline_of
 from bayestpp.models.mocha.mocha import Mocha
 from bayestpp.models.truncated import as_array
@@ -19,6 +20,7 @@ from bayestpp.numerics.mocha import passes
 from bayestpp.numerics.mocha.intensity import Dynamics
 from bayestpp.numerics.mocha.kernels import Exponentials
 from bayestpp.numerics.mocha.penalties import LEAST_WEIGHT
+from bayestpp.numerics.rhythm import make_spans, span_means, with_heights
 from bayestpp.prediction.mocha import MochaOutlook
 from bayestpp.prediction.outlook import Particles
 from bayestpp.results.edge_table import hidden_note
@@ -58,7 +60,18 @@ class MochaFit(Fit):
         )
         shape = (posterior["baseline"][..., None] * posterior.get("trend", 1.0)).mean(axis=(0, 1))
         step = np.searchsorted(self.model.trend_knots[1:], grid.time, side="right")
-        rates = np.concatenate([shape[:, step].T[..., None], excited], axis=2)
+        background = shape[:, step]
+        if self.model.periodic:
+            rhythm = with_heights(
+                model_streams(self.model, events).rhythm, posterior["rhythm"].mean(axis=(0, 1))
+            )
+            spans = make_spans(
+                np.arange(len(shape))[:, None], grid.sequence, grid.time, np.zeros(1)
+            )
+            background = span_means(rhythm, self.model.trend_knots, shape, spans).reshape(
+                len(shape), -1
+            )
+        rates = np.concatenate([background.T[..., None], excited], axis=2)
         return grid.labelled(rates, type=coordinate(events.types), order=np.arange(orders)).rename(
             "intensity"
         )

@@ -204,6 +204,7 @@ class Posterior:
             if isinstance(model.knots, tuple)
             else "constant baseline"
         )
+        baseline += "".join(f", period {period!r}" for period in model.periodic)
         engine = "a point estimate" if chains * length == 1 else f"{chains} x {length} draws"
         lines = [
             f"Fit of {type(model).__name__} ({self._settings()}, {baseline})",
@@ -295,7 +296,7 @@ class Posterior:
             posterior = {name: values[:, scored] for name, values in posterior.items()}
         score = partial(self._sequence_scores, self.events, posterior)
         return inference_data.groups(
-            self.events, self._draws, self.model.knots, attributes, score, scored
+            self.events, self._draws, self.model, attributes, score, scored
         )
 
     def __getstate__(self) -> dict[str, Any]:

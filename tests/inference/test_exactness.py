@@ -130,16 +130,6 @@ def geweke_draws(model, sweeps):
     return {name: np.array([draw[name] for draw in draws]) for name in draws[0]}
 
 
-def assert_uniform(shares):
-    # Each variable's prior quantile is uniform. Pooling its elements sharpens the test.
-    uniform = np.column_stack([share.reshape(len(share), -1).mean(axis=1) for share in shares])
-    squares = np.column_stack(
-        [np.square(share - 0.5).reshape(len(share), -1).mean(axis=1) for share in shares]
-    )
-    oracle.assert_agrees(uniform, 0.5)
-    oracle.assert_agrees(squares, 1 / 12)
-
-
 GEWEKE_PRIORS = {
     "baseline": (dist.Gamma(4.0, 8.0), stats.gamma(4, scale=1 / 8)),
     "branching": (dist.Uniform(0.05, 0.45), stats.uniform(0.05, 0.4)),
@@ -174,7 +164,7 @@ def test_the_joint_distribution_is_preserved(settings):
             stats.gamma.cdf(own * shape, shape),
         ]
         shares.append(stats.beta(0.5, 3).cdf(draws["onset_width"] / (2 * draws["lag"])))
-    assert_uniform(shares)
+    oracle.assert_uniform(shares)
     oracle.assert_agrees(draws["edge"].reshape(-1, 4), 4 / 6)
 
 
@@ -201,7 +191,7 @@ def test_the_joint_distribution_is_preserved_with_sequence_lags(family, onset):
     own = (population.cdf(draws["sequence_lag"]) - population.cdf(0)) / (
         population.cdf(2) - population.cdf(0)
     )
-    assert_uniform(shares)
+    oracle.assert_uniform(shares)
     oracle.assert_agrees(
         np.column_stack(
             [np.nansum(x, axis=(1, 2, 3)) for x in (own - 0.5, (own - 0.5) ** 2 - 1 / 12)]

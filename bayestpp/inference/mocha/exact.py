@@ -33,8 +33,7 @@ class ExactChain(GraphChain):
         self.model, self.frozen, self.effects = model, frozen, effects
         self._target = frozen.timeline.type[effects]
         self._group = float(len(start.state.edge))  # How many targets a proposal moves.
-        for name in ("edge", "values", "log_trend", "trend", "activity", "own_level"):
-            getattr(self.state, name)[:] = getattr(start.state, name)
+        self.copy_from(start)
         self.place_all()
         self.load(model, start.given)
         self._scatter()

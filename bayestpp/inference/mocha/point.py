@@ -10,13 +10,15 @@ from bayestpp.models.priors import double
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics.likelihood import background_rates
 from bayestpp.numerics.mocha.penalties import cyclicity
+from bayestpp.numerics.streams import with_rhythm
 
 
 def climb(trainer: Trainer, point: Arrays) -> Arrays:
     """The mode in the guide's unconstrained space, with the rest of ``point`` held."""
     chain, guide, model = trainer.chain, trainer.guide, trainer.model()
     level = np.array(point.get("level", chain.state.level.T).T, np.float64, order="C")
-    background = background_rates(chain.streams, level, point.get("trend", chain.state.trend))
+    streams = with_rhythm(chain.streams, point.get("rhythm"))
+    background = background_rates(streams, level, point.get("trend", chain.state.trend))
     rate, mass, weights = map(torch.from_numpy, chain.given[:3])
     target, edge = trainer.timeline.type[trainer.effects], double(point["edge"])
     shape, exposure = double(background.background), double(background.background_integral.sum(1))

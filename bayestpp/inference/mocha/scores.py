@@ -19,6 +19,7 @@ from bayestpp.numerics.mocha.frozen import freeze, frozen_rates
 from bayestpp.numerics.mocha.intensity import Dynamics, start_memory
 from bayestpp.numerics.mocha.passes import Sampling
 from bayestpp.numerics.ragged import cells_of
+from bayestpp.numerics.streams import with_rhythm
 
 _FROZEN = 2**19  # Events times types that are frozen at once.
 
@@ -34,7 +35,7 @@ def with_background(
     model: Mocha, events: Events, draw: Arrays, excited: Floats, integral: Floats
 ) -> Floats:
     """Each sequence's score, from the excited rate at the effects and its integral."""
-    streams = model_streams(model, events)
+    streams = with_rhythm(model_streams(model, events), draw.get("rhythm"))
     level = np.repeat(draw["baseline"][:, None], len(events.sequences), axis=1)
     trend = np.array(draw.get("trend", np.ones((len(level), 1))))
     rates = likelihood.background_rates(streams, level, trend)

@@ -34,7 +34,7 @@ from bayestpp.numerics.mocha import passes
 from bayestpp.numerics.mocha.intensity import Dynamics, start_memory, view
 from bayestpp.numerics.mocha.passes import Sampling
 from bayestpp.numerics.mocha.timeline import rows_and_gaps
-from bayestpp.numerics.sampler.state import BRANCHING, INCLUSION, State, free_variables
+from bayestpp.numerics.sampler.state import BRANCHING, INCLUSION, free_variables
 
 Snapshot = tuple[dict[str, Tensor], list[Tensor]]
 
@@ -47,21 +47,25 @@ _PENALTY_EVERY, _MEASURE_EVERY, _RESCALE_EVERY = 4, 7, 10  # Steps.
 class _HeldSites(Sites):
     """Leaves out the sites that the chain looks after, and gives their values there."""
 
-    state: State
+    chain: GraphChain
 
-    def sample(self, name: str, dims: int) -> Tensor:
+    def sample(self, name: str, dims: int | tuple[int, ...]) -> Tensor:
         if name == "inclusion":
-            return double(self.state.values[0, 0, INCLUSION])
+            return double(self.chain.state.values[0, 0, INCLUSION])
         return super().sample(name, dims)
 
     def trend(self, knots: Floats) -> Tensor:
-        return torch.from_numpy(self.state.trend)
+        return torch.from_numpy(self.chain.state.trend)
+
+    def rhythm(self, periodic: tuple) -> Tensor:
+        rhythms = self.chain.rhythms
+        return torch.from_numpy(rhythms.heights) if rhythms else super().rhythm(periodic)
 
     def level_spreads(self) -> None:
         return None
 
     def level(self, spreads: object) -> Tensor:
-        return torch.from_numpy(self.state.level.T)
+        return torch.from_numpy(self.chain.state.level.T)
 
 
 class Trainer:
@@ -117,7 +121,7 @@ class Trainer:
             self.weights.close(route, ~self.allowed)
         self.chain.state.edge[:] = self.guide.probability[:] = self.allowed
         self._sites = _HeldSites(self._model.priors_for(events), events)
-        self._sites.state = self.chain.state
+        self._sites.chain = self.chain
         self.effects = effect_rows(events)
 
     def sampling(self, points: float) -> Sampling:

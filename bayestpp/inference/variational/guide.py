@@ -25,6 +25,7 @@ from bayestpp.inference.variational.transformer import EMBEDDINGS
 from bayestpp.models import layout
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.lag_laws import FAMILY_LAWS, FamilyLaw, population_law
+from bayestpp.numerics.rhythm import period_steps
 from bayestpp.numerics.sampler import edge_moves, lag_grid
 
 FAMILIES = ("grid", *FAMILY_LAWS)
@@ -176,26 +177,34 @@ class HawkesGuide(nn.Module):
         if "onset_share" in draw:
             draw["onset_width"] = 2 * draw["lag"] * draw.pop("onset_share")
         logs = draw.pop("trend")
-        heights = np.exp(logs - logs.max(axis=1, keepdims=True))
-        if heights.shape[1] > 1:
-            draw["trend"] = heights / (heights * self._chain.priors.time_shares).sum(
-                axis=1, keepdims=True
-            )
+        if logs.shape[1] > 1:
+            draw["trend"] = _heights(logs, self._chain.priors.time_shares)
+        if "rhythm" in draw:
+            parts = [draw["rhythm"][:, own] for own in period_steps(self._chain.streams.rhythm)]
+            draw["rhythm"] = np.hstack([_heights(part, 1 / part.shape[1]) for part in parts])
         return draw
+
+    def _walk_steps(self, sample: Sample, name: str) -> tuple[Tensor, Tensor]:
+        """The standard steps of the trend's or the rhythm's walks, and their log density."""
+        walks = period_steps(self._chain.streams.rhythm) if name == "rhythm" else [slice(None)]
+        roughness, steps, densities = torch.atleast_2d(sample.values[f"{name}_roughness"]), [], []
+        for walk, own in zip(walks, roughness, strict=True):
+            logs = sample.values[name][:, walk]
+            size = own[:, None] / math.sqrt(logs.shape[1])
+            steps.append(logs.diff() / size)
+            # The heights' common level is an auxiliary variable, whose entropy is taken back.
+            total = sample.log_density[name][:, walk].sum(1, keepdim=True)
+            total = total - self.population.offset_log_density(sample, name, walk)
+            densities.append((total / steps[-1].shape[1] + size.log()).expand(steps[-1].shape))
+        return torch.cat(steps, 1), torch.cat(densities, 1)
 
     def _population_sites(self, sample: Sample, gates: Tensor) -> None:
         population = self.population
         for name, density in sample.log_density.items():
             value = sample.values[name]
             infer: dict[str, Any] = {"gated": sites.is_by_pair(name)}
-            if name == "trend":
-                size = sample.values["trend_roughness"][:, None] / math.sqrt(value.shape[1])
-                name, value = "trend_steps", value.diff() / size
-                # The heights' common level is an auxiliary variable, whose entropy is taken back.
-                common = (
-                    density.sum(1, keepdim=True) - population.trend_offset_log_density(sample)
-                ) / value.shape[1]
-                density = (common + size.log()).expand(value.shape)
+            if name in ("trend", "rhythm"):
+                name, (value, density) = f"{name}_steps", self._walk_steps(sample, name)
             if name == "lag" and not self._chain.varying and len(self._columns):
                 infer["lags"] = LagGuide(self._columns, *population.lag_quadrature(sample))
             pyro.sample(name, dist.Delta(value, density).to_event(value.dim()), infer=infer)  # type: ignore[arg-type]
@@ -331,6 +340,11 @@ def _level_sites(activity: np.ndarray, own_level: np.ndarray, level_sd: Tensor) 
     pyro.sample("own_level", dist.Delta(logs.exp(), -log_slope, event_dim=1), infer=infer)
 
 
+def _heights(logs: np.ndarray, shares: np.ndarray | float) -> np.ndarray:
+    heights = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return heights / (heights * shares).sum(axis=1, keepdims=True)
+
+
 def _check(
     model: DelayedHawkes, family: str, encoder: str | None, embeddings: Sequence[str], device: Any
 ) -> None:
@@ -342,6 +356,11 @@ def _check(
         for value in values:
             if value not in choices:
                 raise ValueError(f"{name} takes {', '.join(map(repr, choices))}; got {value!r}.")
+    if model.lag_by:
+        raise ValueError(
+            "The variational guides do not cover lag_by. Use method='mcmc'; or 'nuts' with a known "
+            "graph; or 'map' with lags='shared'."
+        )
     if model.lags != "sequence" and (encoder or family != "grid"):
         raise ValueError(
             "An encoder, or a family for the guide, serves each sequence's own lags and so needs "

@@ -39,8 +39,9 @@ class Population(nn.Module):
         self.pairs = np.nonzero(start.share >= _LEAST_SHARE)
         self._held = {name: torch.from_numpy(value) for name, value in start.values.items()}
         self._transforms = {name: biject_to(law.support) for name, law in start.priors.items()}
-        if start.values["trend"].shape[1] > 1:
-            self._transforms["trend"] = torch.distributions.transforms.identity_transform
+        for name in ("trend", "rhythm"):
+            if name in start.values and start.values[name].shape[1] > 1:
+                self._transforms[name] = torch.distributions.transforms.identity_transform
         types = len(start.share)
         self._index = {
             name: self.pairs if sites.is_by_pair(name) else ... for name in self._transforms
@@ -122,9 +123,9 @@ class Population(nn.Module):
         )
         return lags[:, *self.pairs], (logs - logs.detach()).exp() / _POINTS
 
-    def trend_offset_log_density(self, sample: Sample) -> Tensor:
-        """The log density of the log heights' common level, given their differences."""
-        slots = self._slots["trend"]
+    def offset_log_density(self, sample: Sample, name: str, steps: slice) -> Tensor:
+        """The log density of the common level of a walk's log heights, given their differences."""
+        slots = self._slots[name][:, steps]
         precision = self._conditional_scale()[slots] ** -2
         total = precision.sum(1, keepdim=True)
         score = (sample.noise[slots] * precision.sqrt()).sum(1, keepdim=True) / total.sqrt()

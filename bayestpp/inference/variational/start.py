@@ -23,7 +23,7 @@ class Start(NamedTuple):
     priors: dict[str, Any]
     """The laws of the population's latent sites."""
     values: Arrays
-    """A typical value of each of the population's sites, fixed ones too; ``trend`` in logs."""
+    """A typical value of each of the population's sites, fixed ones too; the walks in logs."""
     draws: Arrays
     """The last few values; NaN while an edge is off."""
     share: np.ndarray
@@ -36,7 +36,10 @@ def find_start(model: DelayedHawkes, events: Events, seed: np.random.SeedSequenc
     """Run a short chain of the exact sampler."""
     with poutine.block():
         (recorder,) = mcmc.start_chains(model, events, seed, chains=1)
-    chain, names = recorder.chain, [name for name in recorder.names if name in sites.VARIABLES]
+    chain, names = (
+        recorder.chain,
+        [name for name in recorder.names if name in (*sites.VARIABLES, *sites.FURTHER)],
+    )
     if "onset_share" in names:
         names.remove("onset_width")
     visited = []
@@ -49,6 +52,8 @@ def find_start(model: DelayedHawkes, events: Events, seed: np.random.SeedSequenc
         values = sites.site_values(chain, names) | {
             "effects": state.mass * state.values[..., BRANCHING]
         }
+        if chain.rhythms:
+            values["rhythm"] = np.log(chain.rhythms.heights + 1e-300)
         visited.append(values | {"edge": state.edge.copy(), "trend": np.log(state.trend + 1e-300)})
     draws = {name: np.array([values[name] for values in visited[-_KEPT:]]) for name in visited[0]}
     edge = draws.pop("edge")

@@ -110,7 +110,9 @@ def _run(
         lags.append(own_lags)
     return Draws(
         posterior=posterior,
-        by_sequence=with_sequence_lags(stack([levels]), [lags], posterior, kept, model, rng),
+        by_sequence=with_sequence_lags(
+            stack([levels]), [lags], posterior, kept, model, events, rng
+        ),
         kept=kept,
         losses=np.array(losses),
         settled=settled or draws is None,

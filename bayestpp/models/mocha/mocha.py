@@ -57,7 +57,7 @@ class Mocha(Model):
         The weight in nats of the mean sum of the edges' weights.
     max_lag : float, optional
         The mean of the slowest part of a kernel. By default it follows the data's time scale.
-    graph, forbid, exogenous, baseline, knots, priors
+    graph, forbid, exogenous, baseline, knots, periodic, priors
         As for `DelayedHawkes`.
     network : Network, optional
         Set by `resolve`. The model of a fit has its trained weights here.
@@ -85,6 +85,7 @@ class Mocha(Model):
     exogenous: Iterable[Hashable] = ()
     baseline: Literal["flexible", "constant"] = "flexible"
     knots: int | Sequence[float] | None = None
+    periodic: Any = ()
     priors: Mapping[str, Distribution] = field(default_factory=dict, hash=False)
     network: Network | None = field(default=None, compare=False, repr=False)
 
@@ -202,11 +203,11 @@ class Mocha(Model):
         Parameters
         ----------
         parameters : mapping
-            ``baseline``, ``branching`` and, if wanted, ``edge``, ``level`` and ``trend``, as for
-            `DelayedHawkes`. With ``lags=True``, ``delay_centre``, and if wanted ``delay_spread``
-            and ``peak``. The model of a fit supplies the rest from its networks. Any other has
-            static weights, and takes a ``decay`` for each edge unless ``lags=True``, and
-            ``order_weight``: alpha from order 2 on, as ``[order, target]``.
+            ``baseline``, ``branching`` and, if wanted, ``edge``, ``level``, ``trend`` and
+            ``rhythm``, as for `DelayedHawkes`. With ``lags=True``, ``delay_centre``, and if wanted
+            ``delay_spread`` and ``peak``. The model of a fit supplies the rest from its networks.
+            Any other has static weights, and takes a ``decay`` for each edge unless ``lags=True``,
+            and ``order_weight``: alpha from order 2 on, as ``[order, target]``.
         events : Events
         seed : int
             For the points at which a dynamic rate is integrated.

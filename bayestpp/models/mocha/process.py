@@ -1,7 +1,7 @@
 """MOCHA's point process as a Pyro distribution."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from bayestpp.numerics.mocha.thinning import thin
 from bayestpp.numerics.mocha.timeline import Moments, Timeline, rows_and_gaps
 from bayestpp.numerics.prediction.background import make_background
 from bayestpp.numerics.prediction.plan import Drawn, Plan
+from bayestpp.numerics.rhythm import Rhythm, Spans, make_spans, span_means, span_slopes, with_table
 
 
 class Batch(NamedTuple):
@@ -67,6 +68,23 @@ def _mean_trend(trend: Tensor, knots: Floats, moments: Moments, kind: Ints | sli
     return mean.index_copy(-1, torch.from_numpy(wide), (high - low) / torch.from_numpy(span))
 
 
+class _SpanMeans(torch.autograd.Function):
+    """`span_means`, with its gradient in the trend and in the rhythm's table."""
+
+    @staticmethod
+    def forward(ctx: Any, rhythm: Rhythm, knots: Floats, spans: Spans, *values: Tensor) -> Tensor:
+        trend, table = map(as_array, values)
+        ctx.saved = with_table(rhythm, table), knots, trend, spans
+        return torch.from_numpy(span_means(*ctx.saved))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        rhythm, knots, trend, spans = ctx.saved
+        slopes = span_slopes(rhythm, knots, trend, spans, as_array(upstream))
+        return None, None, None, *map(torch.from_numpy, slopes)
+
+
 class MochaProcess(PointProcess):
     """The multi-order process. Its values are those of a `PointProcess`.
 
@@ -84,6 +102,8 @@ class MochaProcess(PointProcess):
         ``[sequence, type]`` rates, and their ``[type, step]`` shape.
     batch : Batch
         The part of ``events`` that `log_prob` scores.
+    rhythm : torch.Tensor, optional
+        ``[type, phase]``, for the ``periodic`` of a resolved model.
     """
 
     def __init__(
@@ -95,12 +115,17 @@ class MochaProcess(PointProcess):
         background: Tensor,
         trend: Tensor,
         batch: Batch,
+        rhythm: Tensor | None = None,
+        periodic: tuple = (),
     ) -> None:
         source, target = np.nonzero(candidates)
-        super().__init__(events, knots, source, target, (len(events.sequences),))
+        super().__init__(events, knots, source, target, (len(events.sequences),), (), periodic)
         self.dynamics, self.batch = dynamics, batch
         self.background = background.reshape(-1, len(candidates)).expand(*self.batch_shape, -1)
         self.trend = trend.reshape(len(candidates), -1)
+        self.rhythm = (
+            rhythm.reshape(len(candidates), -1) if periodic and rhythm is not None else None
+        )
 
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Self:
         """The process itself, which takes no more batch dimensions."""
@@ -121,16 +146,25 @@ class MochaProcess(PointProcess):
         excited, integral = passes.excitation(self.dynamics, *batch[:5])
         scored = np.flatnonzero(timeline.scored[rows])
         at, kind = timeline.events.take(rows[scored]), timeline.type[rows[scored]]
-        background = self.background[at.sequence, kind] * _mean_trend(
-            self.trend, self.knots, at, kind
-        )
+        background = self.background[at.sequence, kind] * self._mean_shape(at, kind)
         log_rates = (background + excited.cpu()[scored]).log()
         over = timeline.gaps.moments.take(batch.gaps)
         time = torch.from_numpy(timeline.gaps.observed[:, batch.gaps] * over.span)
         own = self.background.index_select(0, torch.from_numpy(over.sequence)).T
-        expected = (time * _mean_trend(self.trend, self.knots, over, slice(None)) * own).sum(0)
+        expected = (time * self._mean_shape(over, slice(None)) * own).sum(0)
         total = (-integral.cpu()).index_add(0, torch.from_numpy(at.sequence), log_rates)
         return total.index_add(0, torch.from_numpy(over.sequence), -expected), log_rates
+
+    def _mean_shape(self, moments: Moments, kind: Ints | slice) -> Tensor:
+        """`_mean_trend`, of the trend times any rhythm."""
+        if self.rhythm is None:
+            return _mean_trend(self.trend, self.knots, moments, kind)
+        clock, every = self.streams().rhythm, isinstance(kind, slice)
+        kinds = np.arange(len(self.trend))[:, None] if isinstance(kind, slice) else kind
+        spans = make_spans(kinds, moments.sequence, moments.time, moments.span)
+        table = self.rhythm[:, clock.phases].prod(1)
+        means = _SpanMeans.apply(clock, self.knots, spans, self.trend, table)
+        return means.view(len(self.trend), len(moments.time)) if every else means
 
     def sampled_weights(self, count: int) -> tuple[Tensor, int]:
         """``[time, source, target]`` scorer's factors at some of the batch's scored events.

@@ -45,7 +45,8 @@ def run(
     values |= {name: sites.sample(name, 2) for name in ["branching", *DELAY_SITES * model.lags]}
     pyro.factor("edge_weights", -(values["edge"] * weights["price"].cpu()).sum())
     dynamics = build_dynamics(model, weights, values, batch.attends if batch else None)
-    trend, spreads = sites.trend(model.trend_knots), sites.level_spreads()
+    trend, rhythm = sites.trend(model.trend_knots), sites.rhythm(model.periodic)
+    spreads = sites.level_spreads()
     times = _TIMES if batch is None else _TIMES_IN_A_BATCH
     with pyro.plate("sequence", len(events.sequences), dim=-1) as chosen:
         assert chosen is not None
@@ -53,7 +54,17 @@ def run(
         if batch is None:
             rng = np.random.default_rng(int(torch.randint(2**62, ())))
             batch = whole_batch(part, dynamics, Sampling(rng, _POINTS, scales.hazard))
-        process = MochaProcess(part, model.trend_knots, allowed, dynamics, background, trend, batch)
+        process = MochaProcess(
+            part,
+            model.trend_knots,
+            allowed,
+            dynamics,
+            background,
+            trend,
+            batch,
+            rhythm,
+            model.periodic,
+        )
         with poutine.scale(scale=batch.scale):
             value = pyro.sample("events", process, obs=process.observed)
     if not batch.penalty_scale:

@@ -48,7 +48,8 @@ def specified_process(
     rest = {name: value for name, value in parameters.items() if name not in own}
     if weights or model.lags:
         rest["decay"] = 1.0
-    values, knots = check_parameters(rest, types, events.duration, model.knots, "none")
+    codings = model.codings(events)
+    values, knots = check_parameters(rest, types, events.duration, model.knots, "none", **codings)
     values |= {name: as_tensor(name, parameters.get(name, own[name]), shapes[name]) for name in own}
     if model.lags and not ((values["delay_centre"] > 0) & (values["peak"] <= 1)).all():
         raise ValueError("parameters: 'delay_centre' must be positive, and 'peak' at most 1.")
@@ -59,7 +60,10 @@ def specified_process(
         dynamics, hazard = _static_dynamics(values), first_hazard(np.ones(1), 1.0)
     batch = whole_batch(events, dynamics, Sampling(rng, scoring_points(events), hazard))
     background, candidates = values["baseline"] * values["level"], model.candidates(events.types)
-    return MochaProcess(events, knots, candidates, dynamics, background, values["trend"], batch)
+    trend, rhythm = values["trend"], values.get("rhythm")
+    return MochaProcess(
+        events, knots, candidates, dynamics, background, trend, batch, rhythm, **codings
+    )
 
 
 def _static_dynamics(values: Mapping[str, Tensor]) -> Dynamics:

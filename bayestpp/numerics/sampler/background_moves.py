@@ -10,7 +10,7 @@ from typing import Any
 
 from numpy.random import Generator
 
-from bayestpp.numerics import trend
+from bayestpp.numerics import rhythm, trend
 from bayestpp.numerics.compiled import (
     Floats,
     compiled,
@@ -42,9 +42,15 @@ from bayestpp.numerics.streams import Streams, of_type
 
 @compiled
 def allocate(
-    rng: Generator, streams: Streams, state: State, work: Work, by_sequence: Floats, by_step: Floats
+    rng: Generator,
+    streams: Streams,
+    state: State,
+    work: Work,
+    by_sequence: Floats,
+    by_step: Floats,
+    by_cell: Floats,
 ) -> None:
-    """Draw which events are background, and count each type's by sequence and by step."""
+    """Draw which events are background, and count each type's by sequence, step and cell."""
     for target in range(len(state.edge)):
         chance, background = work.effects[0], rate_part(streams, state, BACKGROUND, target)
         sum_edges(streams, state, target, NOTHING, NOTHING, chance)
@@ -57,11 +63,19 @@ def allocate(
         counts, step_counts = by_sequence[target], by_step[target]
         fill(counts, 0.0)
         fill(step_counts, 0.0)
+        fill(by_cell[target], 0.0)
         for i in range(len(sequences)):
             for _ in range(int(weight[i])):
                 draw, step = rng.random(), steps[i, 0]
                 counts[sequences[i]] += draw < chance[i]
-                if step < steps[i, 1]:  # The draw also picks a step within the tick.
+                if by_cell.size and draw < chance[i]:  # The draw also picks a place in the tick.
+                    left = draw / chance[i] * background[i] / state.level[target, sequences[i]]
+                    span = trend.effect_span(streams, target, begin + i)
+                    step, cell = rhythm.locate(
+                        streams.rhythm, streams.knots, state.trend[target], span, left
+                    )
+                    by_cell[target, cell] += 1
+                elif step < steps[i, 1]:
                     left = draw / chance[i] * background[i] / state.level[target, sequences[i]]
                     while step < steps[i, 1]:
                         left -= state.trend[target, step] * trend.tick_share(

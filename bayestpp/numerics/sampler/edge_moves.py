@@ -5,7 +5,17 @@ from typing import Any
 
 from numpy.random import Generator
 
-from bayestpp.numerics.compiled import Floats, Ints, boolean, compiled, copy, inner, total
+from bayestpp.numerics.compiled import (
+    Floats,
+    Ints,
+    add_scaled,
+    boolean,
+    compiled,
+    copy,
+    fill,
+    inner,
+    total,
+)
 from bayestpp.numerics.excitation import Brackets, excite
 from bayestpp.numerics.likelihood import sum_logs
 from bayestpp.numerics.sampler.proposals import (
@@ -38,9 +48,12 @@ from bayestpp.numerics.sampler.state import (
     rate_part,
     sum_edges,
 )
-from bayestpp.numerics.streams import Streams, of_type
+from bayestpp.numerics.shifts import write_lags
+from bayestpp.numerics.streams import Streams, of_type, period_source
 
 OTHERS, TRIAL = 0, 1  # Rows of `Work.effects`: the other edges' rate, and a proposed excitation.
+_PART = 3  # And one period's part of it.
+SHIFTED_LAGS, _PERIOD_LAGS, _PART_INTEGRAL = 4, 5, 6  # Rows of `Work.sequences`.
 
 
 @inner
@@ -77,16 +90,49 @@ def try_edge(
     lags: Floats,
     lasting: bool,
 ) -> float:
-    """Write the `TRIAL` excitation for ``values`` and ``lags``, and return its mass.
+    """Write the `TRIAL` excitation for ``values`` and unshifted ``lags``; return its mass.
 
     A ``lasting`` edge keeps its brackets, which makes the next trial nearby twice as fast.
     """
     begin, brackets = streams.effect_offsets[target, 0], work.scratch.brackets
+    width, rate, integral = onset_width(priors, values), work.effects[TRIAL], work.sequences[0]
+    shift, periods = state.shift[source, target], streams.design.periods
+    if len(shift):
+        write_lags(streams.design, shift, lags, work.sequences[SHIFTED_LAGS])
+        lags = work.sequences[SHIFTED_LAGS]
+    if len(periods):
+        part, own = work.effects[_PART], work.sequences[_PERIOD_LAGS]
+        rate, area = (
+            rate[: streams.effect_offsets[target, -1] - begin],
+            work.sequences[_PART_INTEGRAL],
+        )
+        fill(rate, 0.0)
+        fill(integral, 0.0)
+        for period in range(len(periods)):
+            fill(own, 0.0)
+            add_scaled(own, math.exp(shift[periods[period]]), lags)
+            row = period_source(streams, source, period)
+            excite(
+                streams,
+                row,
+                target,
+                values[DECAY],
+                own,
+                width,
+                brackets,
+                boolean(False),
+                work.scratch,
+                part,
+                area,
+                None,
+            )
+            add_scaled(rate, 1.0, part[: len(rate)])
+            add_scaled(integral, 1.0, area)
+        return total(integral)
     if lasting:
         brackets = Brackets(
             state.older[source, begin:], state.newer[source, begin:], state.place[source, begin:]
         )
-    width, rate, integral = onset_width(priors, values), work.effects[TRIAL], work.sequences[0]
     excite(
         streams,
         source,
@@ -179,6 +225,7 @@ def birth_log_odds(
         return prior
     return (
         odds
+        + state.shift_odds[source, target]
         + prior
         - birth_log_density(priors, births, tuning, source, target, values, work.values[1])
     )
@@ -375,6 +422,7 @@ def swap_twins(
             gets = edge_probability(priors, state, new, target)
             values, baseline = state.values[old, target], state.values[0, target, BASELINE]
             log_ratio = math.log(gets * (1 - had) / (had * (1 - gets)))
+            log_ratio += state.shift_odds[new, target] - state.shift_odds[old, target]
             log_ratio += edge_log_prior(priors, new, target, values) - edge_log_prior(
                 priors, old, target, values
             )

@@ -15,7 +15,7 @@ from bayestpp.numerics.compiled import Floats, exp, fill, inner, log, summing, t
 from bayestpp.numerics.lag_law import Law
 
 POINTS = 32
-LAGS, LOG_CELLS, PROFILE, TRIAL_PROFILE = range(4)  # Planes of `Work.grid`.
+LAGS, LOG_CELLS, PROFILE, TRIAL_PROFILE, SHIFTED = range(5)  # Planes of `Work.grid`.
 
 
 class Warp(NamedTuple):

@@ -26,6 +26,7 @@ from bayestpp.numerics.profile import add_profile
 from bayestpp.numerics.sampler import lag_grid
 from bayestpp.numerics.sampler.edge_moves import (
     OTHERS,
+    SHIFTED_LAGS,
     TRIAL,
     birth_log_odds,
     birth_shear,
@@ -35,7 +36,7 @@ from bayestpp.numerics.sampler.edge_moves import (
     try_edge,
     turns,
 )
-from bayestpp.numerics.sampler.lag_grid import LAGS, PROFILE, TRIAL_PROFILE, Warp
+from bayestpp.numerics.sampler.lag_grid import LAGS, PROFILE, SHIFTED, TRIAL_PROFILE, Warp
 from bayestpp.numerics.sampler.proposals import (
     CARRIED,
     Births,
@@ -64,6 +65,7 @@ from bayestpp.numerics.sampler.state import (
     rate_part,
     sum_edges,
 )
+from bayestpp.numerics.shifts import write_lags
 from bayestpp.numerics.streams import Streams
 
 REST = 2  # The row of `Work.effects` for the rate without the edge, background included.
@@ -143,16 +145,17 @@ def _write_profile(
     for sequence in range(len(out)):
         fill(out[sequence], 0.0)
     kernel = values[BRANCHING], values[DECAY], onset_width(priors, values)
+    grid, shift = work.grid[LAGS], state.shift[source, target]
+    if len(shift):
+        factors = work.sequences[SHIFTED_LAGS]
+        fill(factors, 1.0)
+        write_lags(streams.design, shift, factors, factors)
+        grid = work.grid[SHIFTED]
+        for sequence in range(len(out)):
+            fill(grid[sequence], 0.0)
+            add_scaled(grid[sequence], factors[sequence], work.grid[LAGS, sequence])
     add_profile(
-        streams,
-        source,
-        target,
-        kernel,
-        work.effects[REST],
-        work.grid[LAGS],
-        work.scratch,
-        work.points,
-        out,
+        streams, source, target, kernel, work.effects[REST], grid, work.scratch, work.points, out
     )
 
 

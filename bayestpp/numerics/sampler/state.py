@@ -41,6 +41,12 @@ class Priors(NamedTuple):
     """``[type, step]`` exponents of the trend in its prior."""
     max_lag: float
     lag_family: int
+    shift_row: Ints = np.zeros((0, 0, 0), np.int64)
+    """``[source, target, shift]`` rows, for the shifts' exponentials; none if they are pooled."""
+    spread_row: Ints = np.zeros((0, 0, 0), np.int64)
+    """``[source, target, covariate]`` rows for the spreads of pooled shifts."""
+    rhythm_row: Ints = np.zeros((0, 0), np.int64)
+    """``[period, type]`` rows for the rhythm's roughness."""
 
 
 class State(NamedTuple):
@@ -55,6 +61,10 @@ class State(NamedTuple):
     own_level: Floats
     sequence_lag: Floats
     """``[source, target, sequence]``. Memory is touched only for edges that have existed."""
+    shift: Floats
+    """``[source, target, shift]``, centred. They multiply the lag, or each sequence's."""
+    shift_odds: Floats
+    """The log of the shifts' prior over the law that they follow while their edge is off."""
     trend: Floats
     level: Floats
     background: Floats
@@ -95,6 +105,8 @@ def make_state(streams: Streams, sequence_lags: bool) -> State:
         activity=np.zeros(sequences),
         own_level=np.ones((types, sequences)),
         sequence_lag=np.zeros((types, types, sequences if sequence_lags else 0)),
+        shift=np.zeros((types, types, len(streams.design.covariate))),
+        shift_odds=np.zeros((types, types)),
         trend=np.ones((types, steps)),
         level=np.ones((types, sequences)),
         background=np.ones(effects),
@@ -111,11 +123,11 @@ def make_work(streams: Streams, sequence_lags: bool) -> Work:
     """Allocate one chain's buffers."""
     return Work(
         scratch=make_scratch(streams),
-        effects=np.empty((3, longest(streams.effect_offsets))),
-        sequences=np.empty((4, streams.phase.shape[1])),
+        effects=np.empty((4, longest(streams.effect_offsets))),
+        sequences=np.empty((7, streams.phase.shape[1])),
         steps=np.empty((7, len(streams.knots))),
         values=np.empty((2, EDGE_VARIABLES)),
-        grid=np.empty((4, streams.phase.shape[1] * sequence_lags, POINTS)),
+        grid=np.empty((5, streams.phase.shape[1] * sequence_lags, POINTS)),
         points=np.empty((3, POINTS)),
     )
 

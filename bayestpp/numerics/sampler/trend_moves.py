@@ -1,8 +1,9 @@
-"""Moves on the trend, a random walk in logs, given the background events in each step."""
+"""Moves on the trend or a rhythm: random walks in logs, given each step's background events."""
 
 import math
 from typing import Any
 
+import numpy as np
 from numpy.random import Generator
 
 from bayestpp.numerics import trend
@@ -123,6 +124,52 @@ def _roughness_log_density(step: float, given: Any) -> float:
     return prior - (len(logs) - 1) * step - len(logs) * _squared_steps(logs) / (2 * moved * moved)
 
 
+@inner
+def _update_walk(
+    rng: Generator,
+    priors: Priors,
+    target: int,
+    counts: Counts,
+    walk: tuple[float, Floats, Floats],
+    log_size: Floats,
+    gain: float,
+    buffers: Floats,
+) -> float:
+    """Update one type's ``walk``: its roughness, which is returned, its logs and its heights."""
+    roughness, logs, heights = walk
+    size = math.exp(log_size[target]) * (0.3 + rng.random())
+    accepted = _hamiltonian_step(rng, counts, len(logs) / roughness**2, size, logs, buffers)
+    log_size[target] = min(log_size[target] + gain * (accepted - 0.85), -0.7)
+    for turn in range(0 if is_fixed(priors, ROUGHNESS, 0, target) else 2):
+        given = priors, target, roughness, turn == 1, counts, logs, buffers[0]
+        factor = math.exp(slice_step(rng, _roughness_log_density, given, 3.0))
+        roughness *= factor
+        for step in range(len(logs) if turn == 1 else 0):
+            logs[step] *= factor
+    _log_likelihood(counts, logs, 1.0, heights)
+    return roughness
+
+
+@compiled
+def update_walks(
+    rng: Generator,
+    priors: Priors,
+    counts: Counts,
+    walks: tuple[Floats, Floats, Floats],
+    log_size: Floats,
+    gain: float,
+) -> None:
+    """Update any walk of each type. All arrays but the shares of time have a row for each."""
+    (events, expected, shares), (roughness, logs, heights) = counts, walks
+    buffers = np.empty((6, len(shares)))
+    for target in range(len(events)):
+        own, walk = (
+            (events[target], expected[target], shares),
+            (roughness[target], logs[target], heights[target]),
+        )
+        roughness[target] = _update_walk(rng, priors, target, own, walk, log_size, gain, buffers)
+
+
 @compiled
 def update_trends(
     rng: Generator,
@@ -134,21 +181,14 @@ def update_trends(
     log_size: Floats,
     gain: float,
 ) -> None:
-    """Update each type's trend and roughness. ``gain`` steers the leapfrog's ``log_size``."""
+    """Update each type's trend, with no rhythm. ``gain`` steers the leapfrog's ``log_size``."""
     for target in range(len(events)):
         values, logs, expected = state.values[0, target], state.log_trend[target], work.steps[6]
         trend.step_exposure(streams, target, state.level[target], work.steps[0], expected)
         for step in range(len(expected)):
             expected[step] = max(expected[step], 0.0) * values[BASELINE]
         counts = events[target], expected, priors.time_shares
-        size = math.exp(log_size[target]) * (0.3 + rng.random())
-        precision = len(logs) / values[ROUGHNESS] ** 2
-        accepted = _hamiltonian_step(rng, counts, precision, size, logs, work.steps)
-        log_size[target] = min(log_size[target] + gain * (accepted - 0.85), -0.7)
-        for turn in range(0 if is_fixed(priors, ROUGHNESS, 0, target) else 2):
-            given = priors, target, values[ROUGHNESS], turn == 1, counts, logs, work.steps[0]
-            factor = math.exp(slice_step(rng, _roughness_log_density, given, 3.0))
-            values[ROUGHNESS] *= factor
-            for step in range(len(logs) if turn == 1 else 0):
-                logs[step] *= factor
-        _log_likelihood(counts, logs, 1.0, state.trend[target])
+        walk = values[ROUGHNESS], logs, state.trend[target]
+        values[ROUGHNESS] = _update_walk(
+            rng, priors, target, counts, walk, log_size, gain, work.steps
+        )

@@ -9,10 +9,12 @@ from bayestpp.inference.diagnostics import Convergence
 from bayestpp.inference.draws import Draws
 from bayestpp.inference.variational.encoders import EdgeSketch
 from bayestpp.models.delayed_hawkes import DelayedHawkes
+from bayestpp.models.lag_by import Covariate
 from bayestpp.models.lag_laws import FAMILY_LAWS
 from bayestpp.models.mocha.mocha import Mocha
 from bayestpp.models.mocha.network import Network
 from bayestpp.models.mocha.scales import Scales
+from bayestpp.models.periodic import Repeat
 from bayestpp.models.priors import Distribution
 from bayestpp.numerics.gap_points import Hazard
 from bayestpp.numerics.mocha.scorers import Frame
@@ -43,6 +45,7 @@ RECORDS: dict[str, type] = {
     kind.__name__: kind
     for kind in (
         Convergence,
+        Covariate,
         DelayedHawkes,
         Draws,
         EdgeSketch,
@@ -52,6 +55,7 @@ RECORDS: dict[str, type] = {
         Intervals,
         Mocha,
         Network,
+        Repeat,
         Scales,
     )
 }
