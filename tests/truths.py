@@ -13,8 +13,12 @@ def true_fit(truth, events, kind=bt.DelayedHawkes, **settings):
     branching = np.asarray(truth["branching"], dtype=float)
     graph = [(events.types[u], events.types[v]) for u, v in np.argwhere(branching)]
     values = truth | {"branching": np.where(branching > 0, branching, 1.0)}
-    priors = {name: dist.Delta(torch.tensor(np.array(v, dtype=float))) for name, v in values.items()}
-    defaults = {"baseline": "flexible", "knots": 1} if "level_sd" in truth else {"baseline": "constant"}
+    priors = {
+        name: dist.Delta(torch.tensor(np.array(v, dtype=float))) for name, v in values.items()
+    }
+    defaults = (
+        {"baseline": "flexible", "knots": 1} if "level_sd" in truth else {"baseline": "constant"}
+    )
     if kind is bt.DelayedHawkes:
         defaults |= {"max_lag": 30, "onset": "smooth" if "onset_width" in truth else "sharp"}
         defaults |= {"lags": "sequence" if "lag_sd" in truth else "shared"}
@@ -43,7 +47,9 @@ def family_trees(truth, sequences, end, seed):
     table = pd.DataFrame(rows, columns=["sequence", "time", "type", "parent", "root"])
     table = table.sort_values(["sequence", "time"])
     number = np.append(np.argsort(table.index), -1)
-    return table.assign(parent=number[table["parent"]], root=number[table["root"]]).reset_index(drop=True)
+    return table.assign(parent=number[table["parent"]], root=number[table["root"]]).reset_index(
+        drop=True
+    )
 
 
 def assert_calibrated(probability, happened, bins=5):

@@ -56,7 +56,7 @@ def _add_gaps(
 
 
 @compiled
-def _waiting_time(streams: Streams, source: int, target: int, bounds: Floats, out: Floats) -> None:
+def waiting_time(streams: Streams, source: int, target: int, bounds: Floats, out: Floats) -> None:
     """Write the observed time, summed over causes, that lies within each bin after a cause."""
     covering = np.zeros(len(bounds))
     for sequence in range(streams.cause_offsets.shape[1] - 1):
@@ -99,7 +99,7 @@ class _IndependentScanner:
         )
         if (source, target) not in self._masses:
             waiting = np.zeros(len(bounds) - 1)
-            _waiting_time(streams, source, target, bounds, waiting)
+            waiting_time(streams, source, target, bounds, waiting)
             self._masses[source, target] = np.maximum(waiting, 0.0)
         offsets = streams.effect_offsets[target]
         rate = rate + 1e-9 * rate.sum() / max(len(rate), 1)

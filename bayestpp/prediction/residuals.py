@@ -1,66 +1,74 @@
 """Rates given the past, and the time-rescaling residuals that their integral gives."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 from scipy import special
 
+from bayestpp.models.plans import tick_ends
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.mocha.timeline import floor_to
 from bayestpp.numerics.ragged import cells_of
-from bayestpp.prediction.filtering import JUST_BEFORE, Instants, follow
+from bayestpp.prediction.filtering import JUST_BEFORE, Block, Instants, follow
 from bayestpp.prediction.outlook import Outlook, Own
 
 
-def rescaled_times(
-    outlook: Outlook, opens: Floats, rng: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """Each event's integrated rate since its sequence ``opens``, and the ``[type, sequence]`` ends.
+class Rescaled(NamedTuple):
+    """By event. The values of those that are not scored mean nothing."""
 
-    On a clock, an event gets a random place in its tick. Unscored events' values mean nothing.
-    """
-    events, every = outlook.events, np.arange(len(opens))
-    kind, sequence = cells_of(events.offsets)
-    tick, cut = events.resolution[kind], np.minimum(opens, events.duration)
-    on_grid = floor_to(events.time, tick, events.phase[kind, sequence]) + events.shift[kind]
-    leads = (events.shift - JUST_BEFORE * events.resolution)[:, None]
-    cuts = np.broadcast_to(every, events.phase.shape), cut + leads
-    others = (
-        (sequence, on_grid),
-        (sequence, on_grid - JUST_BEFORE * tick),
-        (cuts[0].ravel(), cuts[1].ravel()),
-    )
-    instants = Instants(events, *others)
-    at_event = instants.find(sequence, on_grid)
-    wanted = np.concatenate(
-        [
-            at_event,
-            instants.find(*cuts).ravel(),
-            np.tile(np.flatnonzero(np.append(instants.opens[1:], True)), len(leads)),
-        ]
-    )
-    wanted_kind = np.concatenate([kind, *[np.arange(len(leads)).repeat(len(opens))] * 2])
-    order = np.argsort(wanted, kind="stable")
-    reached, last_step = np.empty(len(wanted)), np.empty(len(wanted))
-    running, last = np.zeros(len(leads)), None
+    time: Floats
+    """The rate's integral since the sequence opened, up to a random place in the event's tick."""
+    rate: Floats
+    lengths: Floats
+    """``[type, sequence]``: the whole integral."""
+
+
+def _steps(outlook: Outlook, instants: Instants) -> Iterator[tuple[Block, Floats, Floats]]:
+    """The ``[instant, type]`` integral since the instant before, and the rate where that ends."""
+    last, tick = None, outlook.events.resolution
     for block in follow(outlook, instants):
         first = block.own.take(slice(1)) if last is None else last
         last, rest = block.own.take(slice(-1, None)), block.own.take(slice(-1))
         own = Own._make(map(np.concatenate, zip(first, rest, strict=True)))
         owner, low, high = instants.sequence[block.rows], block.low, block.high
-        mass = outlook.pending(owner, np.full(low.shape, np.inf), own.lags)(
-            np.arange(len(low)), low, high
-        )
-        mass += own.shape * np.log1p(
-            own.level * outlook.background_over(owner, low, high) / own.shape
-        )
+        pending = outlook.pending(owner, np.full(low.shape, np.inf), own.lags)
+        ratio = own.level * outlook.background_over(owner, low, high) / own.shape
+        mass = pending(np.arange(len(low)), low, high) + own.shape * np.log1p(ratio)
         least = mass.min(axis=2)
-        steps = least - np.log(np.exp(least[..., None] - mass).mean(axis=2))
-        totals = running + steps.cumsum(axis=0)
-        inside, rows = block.holding(wanted[order])
-        cell, running = (rows, wanted_kind[order[inside]]), totals[-1]
-        reached[order[inside]], last_step[order[inside]] = totals[cell], steps[cell]
-    start, end = reached[len(kind) :].reshape(2, *events.phase.shape)
-    early = (tick > 0) * rng.random(len(kind)) * last_step[: len(kind)]
-    return reached[: len(kind)] - early - start[kind, sequence], (end - start).clip(min=0)
+        weight = np.exp(least[..., None] - mass)
+        began = tick_ends(outlook.events, owner, instants.time[block.rows]) - tick
+        rate = own.level / (1 + ratio) * outlook.background_over(owner, began, began + tick, True)
+        rate += pending(np.arange(len(low)), began, began + tick, True)
+        # Within a tick, the rate is the one that held when it began.
+        mean = np.where(
+            tick > 0, rate.mean(axis=2), (weight * rate).sum(axis=2) / weight.sum(axis=2)
+        )
+        yield block, least - np.log(weight.mean(axis=2)), mean / np.where(tick > 0, tick, 1.0)
+
+
+def rescale(outlook: Outlook, opens: Floats, rng: np.random.Generator) -> Rescaled:
+    """Integrate each type's rate, from the time at which each sequence ``opens``."""
+    events = outlook.events
+    kind, sequence = cells_of(events.offsets)
+    tick, (row, column) = events.resolution[kind], np.indices(events.phase.shape).reshape(2, -1)
+    on_grid = floor_to(events.time, tick, events.phase[kind, sequence]) + events.shift[kind]
+    cuts = np.minimum(opens, events.duration)[column]
+    cuts = cuts + (events.shift - JUST_BEFORE * events.resolution)[row]
+    others = (sequence, on_grid), (sequence, on_grid - JUST_BEFORE * tick), (column, cuts)
+    instants = Instants(events, *others)
+    ends = np.flatnonzero(np.append(instants.opens[1:], True))[column]
+    wanted = np.concatenate([instants.find(sequence, on_grid), instants.find(column, cuts), ends])
+    order, kinds = np.argsort(wanted, kind="stable"), np.concatenate([kind, row, row])
+    wanted, found, running = wanted[order], np.empty((3, len(order))), 0.0
+    for block, steps, rates in _steps(outlook, instants):
+        totals, (inside, rows) = running + steps.cumsum(axis=0), block.holding(wanted)
+        cell, running = (rows, kinds[order[inside]]), totals[-1]
+        found[:, order[inside]] = totals[cell], steps[cell], rates[cell]
+    reached, last_step, rate = found[:, : len(kind)]
+    start, end = found[0, len(kind) :].reshape(2, *events.phase.shape)
+    early = (tick > 0) * rng.random(len(kind)) * last_step
+    return Rescaled(reached - early - start[kind, sequence], rate, (end - start).clip(min=0))
 
 
 def rates_at(outlook: Outlook, sequence: Ints, time: Floats, shares: list[float]) -> Floats:

@@ -9,7 +9,11 @@ from scipy import stats
 
 from bayestpp.data import Events
 from bayestpp.data.labels import as_index
+from bayestpp.inference.mocha.scores import effect_rows
+from bayestpp.inference.scores import model_streams
+from bayestpp.models.model import Model
 from bayestpp.numerics.compiled import Floats, Ints
+from bayestpp.numerics.prediction.excess import clearest_excess
 from bayestpp.numerics.ragged import cells_of
 from bayestpp.prediction import replicas, residuals
 from bayestpp.prediction.outlook import Particles, in_parts
@@ -21,10 +25,10 @@ def residual_table(particles: Particles, events: Events, seed: int | None) -> pd
     """See `Fit.residuals`."""
 
     def work(part: Events, positions: Ints, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        reached, ends = residuals.rescaled_times(particles.following(part.unsplit), part.opens, rng)
-        return reached[part.order], ends
+        time, rate, ends = residuals.rescale(particles.following(part.unsplit), part.opens, rng)
+        return time[part.order], rate[part.order], ends
 
-    reached, ends = zip(*in_parts(events, work, seed), strict=True)
+    reached, rates, ends = zip(*in_parts(events, work, seed), strict=True)
     kept = events.scored[events.order]
     kind, sequence = (index[events.order][kept] for index in cells_of(events.offsets))
     # With the sequences laid end to end, no window's end cuts a gap short.
@@ -33,19 +37,25 @@ def residual_table(particles: Particles, events: Events, seed: int | None) -> pd
     order, gaps = np.lexsort((time, kind)), np.empty(len(time))
     first = np.diff(kind[order], prepend=-1) > 0
     gaps[order] = np.where(first, time[order], np.diff(time[order], prepend=0.0)).clip(min=0)
-    return events.to_frame()[kept].assign(residual=gaps).rename_axis("event")
+    table = events.to_frame().assign(rate=np.concatenate(rates))[kept]
+    return table.assign(residual=gaps).rename_axis("event")
 
 
-def ks_table(table: pd.DataFrame, events: Events) -> pd.DataFrame:
-    """A Kolmogorov-Smirnov test of each type's residuals."""
-    labels, rows = as_index(events.types), []
-    codes = labels.get_indexer(as_index(table["type"]))
-    for kind in np.flatnonzero(~events.exogenous):
-        own = table["residual"].to_numpy()[codes == kind]
-        found = (own.mean(), *stats.ks_1samp(own, stats.expon.cdf)) if len(own) else (np.nan,) * 3
-        rows.append((len(own), *found))
-    index = labels[~events.exogenous].rename("type")
-    return pd.DataFrame(rows, index, ["events", "mean", "distance", "p_value"])
+def tests_by_type(table: pd.DataFrame, events: Events, model: Model) -> pd.DataFrame:
+    """See `Fit.residual_tests`."""
+    labels, rows, positions = as_index(events.types), [], events.order[table.index]
+    streams, rate = model_streams(model, events), np.empty(len(events))
+    rate[positions], kinds = table["rate"] + 1e-300, cells_of(events.offsets)[0][positions]
+    rate = rate[effect_rows(events)]
+    for kind in np.flatnonzero(~events.exogenous).tolist():
+        own = table["residual"].to_numpy()[kinds == kind]
+        gaps = (own.mean(), *stats.ks_1samp(own, stats.expon.cdf)) if len(own) else (np.nan,) * 3
+        source, gap, chance = clearest_excess(streams, kind, rate, model.max_lag or 1.0)
+        both = np.minimum(np.fmin(gaps[2], chance) * (1 + np.isfinite(chance)), 1.0)
+        rows.append((len(own), both, *gaps, labels[source] if source >= 0 else None, gap, chance))
+    columns = ["events", "p_value", "mean", "distance", "distance_p"]
+    columns += ["excess_after", "excess_gap", "excess_p"]
+    return pd.DataFrame(rows, labels[~events.exogenous].rename("type"), columns)
 
 
 def rate_arrays(

@@ -244,16 +244,25 @@ class Predictor(Posterior):
         Returns
         -------
         pandas.DataFrame
-            For each scored event, its ``sequence, time, type`` and ``residual``: the integral of
-            its type's rate since that type's last event, with the sequences laid end to end.
+            For each scored event, its ``sequence, time, type``, the ``rate`` that it met, and its
+            ``residual``: the integral of that rate since the type's last event, with the sequences
+            laid end to end.
         """
         return checks.residual_table(self._particles, self._like_fitted(events), seed)
 
     def residual_tests(self, events: Events | None = None, *, seed: int | None = 0) -> pd.DataFrame:
-        """By type: the ``events``, their `residuals`' ``mean``, and a Kolmogorov-Smirnov test's
-        ``distance`` and ``p_value``.
+        """Test each type's `residuals`, in two ways.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By type, the ``events`` and the ``p_value`` of both tests together. The residuals'
+            ``mean``, Kolmogorov-Smirnov ``distance`` and its ``distance_p``. The type and the time
+            after which there are most clearly too many events, as a wrong lag or a missed edge
+            would leave: ``excess_after``, ``excess_gap`` and ``excess_p``.
         """
-        return checks.ks_table(self.residuals(events, seed=seed), self.events)
+        events = self._like_fitted(events)
+        return checks.tests_by_type(self.residuals(events, seed=seed), events, self.model)
 
     def predictive_check(
         self,

@@ -16,7 +16,9 @@ CHAIN = {
 def parent_matrix(table, size):
     """``[event, parent]``, with the background on the diagonal."""
     table, matrix = table[table["cause"] != "remainder"], np.zeros((size, size))
-    matrix[table["event"], table["parent"].fillna(table["event"]).to_numpy(int)] = table["probability"]
+    matrix[table["event"], table["parent"].fillna(table["event"]).to_numpy(int)] = table[
+        "probability"
+    ]
     return matrix
 
 
@@ -33,11 +35,16 @@ def test_a_parents_probability_is_its_share_of_the_rate(ticks):
         expected[effect.Index, effect.Index] = truth["baseline"][target]
         for cause in frame[frame["sequence"] == effect.sequence].itertuples():
             pair, gap = (cause.type, target), effect.time - cause.time
-            kernel = ticks[cause.type], *(truth[name][pair] for name in ("decay", "lag", "onset_width"))
+            kernel = (
+                ticks[cause.type],
+                *(truth[name][pair] for name in ("decay", "lag", "onset_width")),
+            )
             if gap > 0 and gap >= ticks[cause.type] - 1e-9:
                 rate = oracle.over_cause(oracle.delay_density, gap, *kernel)
                 if tick:
-                    ends = [oracle.over_cause(oracle.delay_cdf, gap + x, *kernel) for x in (0, tick)]
+                    ends = [
+                        oracle.over_cause(oracle.delay_cdf, gap + x, *kernel) for x in (0, tick)
+                    ]
                     rate = (ends[1] - ends[0]) / tick
                 expected[effect.Index, cause.Index] = truth["branching"][pair] * rate
     expected /= expected.sum(axis=1, keepdims=True).clip(min=1e-300)

@@ -33,11 +33,13 @@ def test_residuals_pass_under_the_true_model_with_own_lags_and_levels(ticks):
     rng, truth = np.random.default_rng(0), CHAIN | {"lag_sd": 0.3, "lag": 3.0}
     level = rng.gamma(2, 1 / 2, (150, 3))
     model = bt.DelayedHawkes(30, lags="sequence")
-    events = model.simulate(truth | {"level": level}, sequences=150, end=40, seed=rng, resolution=ticks)
+    events = model.simulate(
+        truth | {"level": level}, sequences=150, end=40, seed=rng, resolution=ticks
+    )
     fit = true_fit(truth | {"level_sd": 0.5**0.5, "activity_sd": 1e-6}, events)
     assert fit.residual_tests()["p_value"].min() > 1e-3
     assert fit.residual_tests(events.split(20)[1])["p_value"].min() > 1e-3
-    assert true_fit(CHAIN | {"lag": 3.0}, events).residual_tests()["p_value"].max() < 1e-4
+    assert true_fit(CHAIN | {"lag": 3.0}, events).residual_tests()["p_value"].min() < 1e-4
 
 
 @pytest.fixture(scope="module")
@@ -47,14 +49,27 @@ def events():
 
 def test_a_lag_free_fit_fails_the_checks_that_a_delayed_one_passes(events):
     good, bad = (
-        bt.DelayedHawkes(4, lags=lags).fit(events, seed=0, progress=False, chains=1, draws=50, warmup=30)
+        bt.DelayedHawkes(4, lags=lags).fit(
+            events, seed=0, progress=False, chains=1, draws=50, warmup=30
+        )
         for lags in ("shared", "none")
     )
     assert good.residual_tests()["p_value"].min() > 0.01
-    assert bad.residual_tests().loc[1, "p_value"] < 1e-4
+    worst = bad.residual_tests().loc[1]
+    assert worst["p_value"] < 1e-6
+    assert (worst["excess_after"], worst["excess_gap"]) == (0, pytest.approx(1.7, abs=0.3))
     assert good.predictive_check()["p_value"].min() > 0.02
-    gap = bad.predictive_check().set_index(["statistic", "type"]).loc["gap", 1]
-    assert gap["observed"] < gap["predicted_low"]
+    assert bad.predictive_check(replicas=400)["p_value"].min() < 0.02
+
+
+@pytest.mark.parametrize("ticks", [0.0, 1.0, (0.25, 1.0, 0.0)])
+def test_the_tests_keep_their_level(ticks):
+    truth = CHAIN | {"lag": 2.5}
+    draw = lambda seed: MODEL.simulate(truth, sequences=60, end=40, seed=seed, resolution=ticks)  # noqa: E731
+    fit = true_fit(truth, draw(0), max_lag=4)
+    tests = pd.concat([fit.residual_tests(draw(seed), seed=seed) for seed in range(40)])
+    for name in ("p_value", "distance_p", "excess_p"):
+        assert (tests[name] < 0.1).mean() < 0.1 + 3.5 * 0.3 / np.sqrt(120)
 
 
 def test_residuals_run_only_over_the_time_at_risk():
@@ -79,7 +94,9 @@ def test_replicas_have_the_statistics_of_a_poisson_process():
 def test_the_prior_check_follows_the_priors(events, kind):
     events = events.take(range(20))
     tight = {"baseline": dist.Delta(torch.tensor(0.01))}
-    table = kind(graph=[], baseline="constant", priors=tight).prior(events, seed=0).predictive_check()
+    table = (
+        kind(graph=[], baseline="constant", priors=tight).prior(events, seed=0).predictive_check()
+    )
     counts = table[table["statistic"] == "count"]
     np.testing.assert_allclose(counts["predicted"], 8, atol=1.5)
     assert (counts["p_value"] < 0.03).all()
@@ -93,7 +110,13 @@ def test_the_later_part_of_a_split_is_scored_given_the_earlier(events):
 
 @pytest.mark.filterwarnings("ignore:Estimated shape", "ignore::RuntimeWarning")
 def test_arviz_compares_lag_families():
-    truth = {"baseline": [0.2, 0.05], "branching": [[0, 0.9], [0, 0]], "decay": 6, "lag": 2, "lag_sd": 0.3}
+    truth = {
+        "baseline": [0.2, 0.05],
+        "branching": [[0, 0.9], [0, 0]],
+        "decay": 6,
+        "lag": 2,
+        "lag_sd": 0.3,
+    }
     events = bt.DelayedHawkes(8, lags="sequence").simulate(truth, sequences=50, end=30, seed=0)
     settings = {"lags": "sequence", "graph": [(0, 1)], "baseline": "constant", "onset": "sharp"}
     fits = {

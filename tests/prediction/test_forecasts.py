@@ -18,7 +18,9 @@ PATHS = 20_000
 
 
 def history(*rows, **keywords):
-    return oracle.make_events(list(rows), start=0, end=10, types=TYPES, **{"resolution": 0} | keywords)
+    return oracle.make_events(
+        list(rows), start=0, end=10, types=TYPES, **{"resolution": 0} | keywords
+    )
 
 
 def reached(wait):
@@ -32,7 +34,9 @@ def assert_mean(found, expected, variance=None):
 
 def test_a_forecast_includes_the_pending_effect():
     events = history((9.0, "dose"), (15 / 2, "dose"))
-    table = true_fit(CHAIN, events).forecast(events, [1.5, 1], paths=PATHS).query("type == 'relief'")
+    table = (
+        true_fit(CHAIN, events).forecast(events, [1.5, 1], paths=PATHS).query("type == 'relief'")
+    )
     pending = [reached(1 + h) + reached(2.5 + h) - reached(2.5) for h in (1, 1.5)]
     law = stats.poisson(0.1 * table["horizon"] + 0.7 * np.array(pending))
     assert_mean(table["count"], law.mean())
@@ -57,8 +61,13 @@ def test_intervals_cover_with_own_lags_and_levels():
     fit = true_fit(truth | {"level_sd": 0.5**0.5, "activity_sd": 1e-6}, before)
     futures = fit.futures(before, 10, paths=99)
     counts = futures.groupby(["type", "sequence", "path"]).size()
-    counts = counts.reindex(pd.MultiIndex.from_product([range(3), range(600), range(99)]), fill_value=0)
-    counts, seen = counts.to_numpy().reshape(3, 600, 99), np.diff(after.offsets) - np.diff(before.offsets)
+    counts = counts.reindex(
+        pd.MultiIndex.from_product([range(3), range(600), range(99)]), fill_value=0
+    )
+    counts, seen = (
+        counts.to_numpy().reshape(3, 600, 99),
+        np.diff(after.offsets) - np.diff(before.offsets),
+    )
     ties = (counts == seen[..., None]).sum(axis=2) + 1
     ranks = (counts < seen[..., None]).sum(axis=2) + rng.random(seen.shape) * ties
     assert min(stats.kstest(row / 100, "uniform").pvalue for row in ranks) > 1e-3
@@ -69,7 +78,10 @@ def test_intervals_cover_with_own_lags_and_levels():
 def test_an_added_event_makes_the_analytic_difference(kind):
     events, truth, settings = history((1.0, "dose"), (9.5, "relief")), CHAIN, {}
     if kind is bt.Mocha:
-        truth, settings = {name: CHAIN[name] for name in ("baseline", "branching")}, {"max_order": 1}
+        truth, settings = (
+            {name: CHAIN[name] for name in ("baseline", "branching")},
+            {"max_order": 1},
+        )
     fit, paths = true_fit(truth, events, kind, **settings), 4000
     table = fit.what_if(events, 30, add={"time": 9.0, "type": "dose"}, paths=paths)
     assert table["start"].tolist() == [9, 9, 9]
@@ -151,7 +163,11 @@ def test_an_explosion_is_cut_off_with_a_warning():
         ("what_if", {"horizon": 1, "remove": {"time": 8, "type": "dose"}}, "no event 'dose' at 8"),
         ("what_if", {"horizon": 1, "move": {"time": 9, "type": "dose"}}, "`to`.* or `by`"),
         ("what_if", {"horizon": 1, "add": {"time": 9, "type": "pill"}}, "'pill' is unknown"),
-        ("what_if", {"horizon": 1, "add": {"sequence": 4, "time": 9, "type": "dose"}}, "no sequence"),
+        (
+            "what_if",
+            {"horizon": 1, "add": {"sequence": 4, "time": 9, "type": "dose"}},
+            "no sequence",
+        ),
     ],
 )
 def test_a_bad_request_is_named(call, keywords, message):

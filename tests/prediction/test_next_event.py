@@ -103,7 +103,9 @@ def test_a_level_is_learned_from_the_past_as_by_quadrature():
     activity = np.linspace(-6, 6, 601)
     means = np.exp(0.8 * activity - 0.32)[:, None] * truth["baseline"]
     for counts, found in zip(np.array([[12, 1], [0, 1]]), rates, strict=True):
-        weight = stats.nbinom.pmf(counts, 4, 4 / (4 + 6 * means)).prod(axis=1) * stats.norm.pdf(activity)
+        weight = stats.nbinom.pmf(counts, 4, 4 / (4 + 6 * means)).prod(axis=1) * stats.norm.pdf(
+            activity
+        )
         expected = weight @ (means * (4 + counts) / (4 + 6 * means)) / weight.sum()
         np.testing.assert_allclose(found, expected, rtol=0.005)
 
@@ -120,15 +122,20 @@ def test_intervals_and_types_are_calibrated_with_own_lags_and_levels(varying):
     assert_calibrated(table["p_1"], table["observed_type"] == 1)
 
 
-def test_knowing_a_sequences_lags_from_its_past_helps(varying):
-    pooled = CHAIN | {"onset_width": 0.3 * np.sqrt(12), "level_sd": 0.5, "activity_sd": 0.5}
-    scores = []
-    for fit in (varying, true_fit(pooled, varying.events)):
-        table = fit.predict_next().dropna(subset="observed_wait")
-        chances = table[["p_0", "p_1", "p_2"]].to_numpy()
-        scores.append(np.log(chances[np.arange(len(table)), table["observed_type"].astype(int)]))
-    gain = scores[0] - scores[1]
-    assert gain.mean() > 4 * gain.std() / np.sqrt(len(gain))
+def test_a_lag_is_learned_from_the_past_as_by_quadrature():
+    truth = {"baseline": [0.2, 0.05], "branching": [[0, 0.9], [0, 0]], "decay": 3.0, "lag": 2.0}
+    truth |= {"onset_width": 0.5}
+    rows = [(1.0, 0), (3.7, 1), (5.0, 0), (7.8, 1), (10.0, 0)]
+    events = oracle.make_events(rows, start=0, end=10, resolution=0)
+    lags, waits = np.linspace(0.3, 4, 75), np.linspace(0, 6, 301)
+    logs = [oracle.log_likelihood(truth | {"lag": lag}, events)[0] for lag in lags]
+    weight = np.exp(logs) * stats.norm.pdf(lags, 2, 0.5)
+    curves = [np.exp(-hazards(truth | {"lag": lag}, rows, 10, waits)[:, 1]) for lag in lags]
+    survival = weight @ curves / weight.sum()
+    fit = true_fit(truth | {"lag_sd": 0.5}, events, exogenous=[0])
+    row = fit.predict_next(after="end", interval=0.4).iloc[0]
+    found = np.interp(row[["wait_low", "wait_median"]].to_numpy(float), waits, survival)
+    np.testing.assert_allclose(found, [0.7, 0.5], atol=0.02)
 
 
 @settings(max_examples=8)
