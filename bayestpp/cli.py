@@ -43,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     demo = commands.add_parser("demo", help="fit the bundled flights, whose true delays are known")
     fit.add_argument("file", type=Path, help="CSV, gzip or Parquet")
     fit.add_argument(
-        "--out", type=Path, required=True, help="folder for edges.csv, posterior.nc and graph.png"
+        "--out", type=Path, required=True, help="folder for report.html, the tables and the fit"
     )
     demo.add_argument(
         "--out", type=Path, default=Path("bayestpp-demo"), help="default: %(default)s"

@@ -8,6 +8,7 @@ import pytest
 
 import bayestpp as bt
 from bayestpp.cli import main
+from bayestpp.results.export import write_table
 
 pytestmark = pytest.mark.filterwarnings("default::bayestpp.exceptions.ConvergenceWarning")
 
@@ -24,10 +25,9 @@ def table(tmp_path):
     return tmp_path / "events.csv"
 
 
-@pytest.mark.parametrize("method", ["mcmc", "map"])
-def test_fit_writes_its_three_files_and_keeps_labels_as_text(table, tmp_path, capsys, method):
+def test_fit_writes_its_four_files_and_keeps_labels_as_text(table, tmp_path, capsys):
     out = tmp_path / "new" / "folder"
-    options = f"--sequence stay --start 0 --end 40 --unit h --method {method}"
+    options = "--sequence stay --start 0 --end 40 --unit h"
     assert main(["fit", str(table), "--out", str(out), *options.split()]) == 0
     printed = capsys.readouterr()
     assert "=1+1 -> $x^$" in printed.out
@@ -41,7 +41,44 @@ def test_fit_writes_its_three_files_and_keeps_labels_as_text(table, tmp_path, ca
     assert saved.posterior["edge"].sel(source="=1+1", target="$x^$").mean() == 1
     assert saved.log_likelihood["events"].shape[-1] == 40
     assert plt.imread(out / "graph.png").std() > 0.01
-    assert len(list(out.iterdir())) == 3
+    assert bt.load(out / "posterior.nc").edges().loc[0, "source"] == "=1+1"
+    assert "<bdi>=1+1</bdi></b> is followed" in (out / "report.html").read_text("utf-8")
+    assert len(list(out.iterdir())) == 4
+
+
+@pytest.mark.parametrize(
+    ("model", "method", "options"),
+    [
+        ("hawkes", "map", ""),
+        ("hawkes", "amortized", "--lags sequence --steps 3 --draws 8"),
+        ("hawkes", "nuts", "--chains 1 --warmup 2 --draws 4"),
+        ("mocha", "mcmc", "--steps 3 --chains 1 --warmup 2 --draws 8"),
+        ("mocha", "map", "--steps 3 --static"),
+    ],
+)
+def test_fit_reaches_the_other_engines(table, tmp_path, model, method, options):
+    pd.read_csv(table).query("stay < 4").to_csv(table, index=False)
+    options += f" --model {model} --method {method} --sequence stay --start 0 --end 40 --max-lag 4"
+    options += " --edge =1+1 $x^$ --baseline constant"
+    assert main(["fit", str(table), "--out", str(tmp_path), *options.split()]) == 0
+    fit = bt.load(tmp_path / "posterior.nc")
+    assert (isinstance(fit.model, bt.Mocha), fit.method) == (model == "mocha", method)
+    assert f"<td>method</td><td>{method}</td>" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_formulas_stay_text_in_cells_and_headers(tmp_path):
+    table = pd.DataFrame({"=1+1": ["@a", " +b", "_x"], "lag": [-1.5, 0, 1]})
+    write_table(table, tmp_path / "table.csv")
+    lines = (tmp_path / "table.csv").read_text().splitlines()
+    assert lines == ["'=1+1,lag", "'@a,-1.5", "' +b,0.0", "_x,1.0"]
+
+
+def test_a_late_failure_leaves_the_earlier_results(table, tmp_path):
+    (tmp_path / "edges.csv").write_text("old")
+    (tmp_path / "graph.png").mkdir()
+    assert main(["fit", str(table), "--out", str(tmp_path), "--sequence=stay", "--method=map"]) == 2
+    assert (tmp_path / "edges.csv").read_text() == "old"
+    assert {file.name for file in tmp_path.iterdir()} == {"edges.csv", "events.csv", "graph.png"}
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayestpp.exceptions.Convergence
         "docs/engines.md",
         "docs/results.md",
         "docs/saving.md",
+        "docs/plots.md",
     ],
 )
 def test_a_pages_python_runs(page, tmp_path, monkeypatch):

@@ -1,16 +1,19 @@
 """The files that the command line writes."""
 
-import os
-import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from bayestpp.results.atomic import replacing
 from bayestpp.results.fit import Fit
 from bayestpp.results.hawkes_fit import HawkesFit
+from bayestpp.results.plots.canvas import MOST_ROWS
 
-FILES = ("edges.csv", "posterior.nc", "graph.png", "lags.csv")
+FILES = ("report.html", "edges.csv", "posterior.nc", "graph.png", "lags.csv")
 
 
 def write_results(fit: Fit, folder: Path) -> list[str]:
@@ -18,36 +21,41 @@ def write_results(fit: Fit, folder: Path) -> list[str]:
 
     Earlier files are replaced only once all the new ones are complete.
     """
-    table = fit.edges()
-    figure = Figure(
-        figsize=(14, max(6.0, 1.5 + 0.3 * min((table["probability"] > 0.5).sum(), 40))),
-        layout="constrained",
-    )
+    writers: list[Callable[[Path], None]] = [
+        fit.report,
+        partial(write_table, fit.edges()),
+        fit.save,
+        partial(_write_figure, fit),
+    ]
+    if isinstance(fit, HawkesFit) and fit.model.lags == "sequence":
+        writers.append(partial(write_table, fit.lags()))
+    with ExitStack() as drafts:
+        for name, write in zip(FILES, writers, strict=False):
+            write(drafts.enter_context(replacing(folder / name)))
+    return list(FILES[: len(writers)])
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    """Write a CSV file, with an apostrophe before text that a spreadsheet would run."""
+    table.map(_as_text).rename(columns=_as_text).to_csv(path, index=False)
+
+
+def _as_text(cell: object) -> object:
+    runs = isinstance(cell, str) and cell.lstrip(" \n").startswith(tuple("=+-@\t\r"))
+    return f"'{cell}" if runs else cell
+
+
+def _write_figure(fit: Fit, path: Path) -> None:
+    """The graph, beside the lags if there are any."""
+    table, figure = fit.edges(), Figure()
     if "delay" in table:
-        graph, lags = figure.subplots(1, 2, width_ratios=(1.2, 1))
-        fit.plot_lags(ax=lags)
+        rows = min((table["probability"] > 0.5).sum(), MOST_ROWS)
+        side = max(6.0, 1.5 + 0.3 * rows, min(0.4 * len(fit.events.types), 10.0))
+        figure = Figure(figsize=(side + 9, side), layout="constrained")
+        grid = figure.add_gridspec(1, 2, width_ratios=(side + 2, 7))
+        graph, lags = (figure.add_subfigure(grid[place]) for place in range(2))
+        fit.plot_graph(ax=graph.subplots())
+        fit.plot_lags(ax=lags.subplots())
     else:
-        graph = figure.subplots()
-    fit.plot_graph(ax=graph)
-    with tempfile.TemporaryDirectory(dir=folder) as name:
-        table_path, posterior_path, figure_path, lags_path = (Path(name, file) for file in FILES)
-        as_spreadsheet_text(table).to_csv(table_path, index=False)
-        fit.save(posterior_path)
-        figure.savefig(figure_path, dpi=130)
-        if isinstance(fit, HawkesFit) and fit.model.lags == "sequence":
-            as_spreadsheet_text(fit.lags()).to_csv(lags_path, index=False)
-        written = [file for file in FILES if Path(name, file).exists()]
-        for file in written:
-            os.replace(Path(name, file), folder / file)
-    return written
-
-
-def as_spreadsheet_text(table: pd.DataFrame) -> pd.DataFrame:
-    """Put an apostrophe before any text that a spreadsheet would run as a formula."""
-    return table.map(
-        lambda cell: (
-            f"'{cell}"
-            if isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r"))
-            else cell
-        )
-    )
+        fit.plot_graph(ax=figure)
+    figure.savefig(path, format="png", dpi=130)

@@ -1,18 +1,26 @@
 """The result of fitting a model, whatever the engine."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from bayestpp.data import Events
+from bayestpp.data.units import convert
 from bayestpp.inference.draws import Pair, spaced
 from bayestpp.models.graph import Pairs
 from bayestpp.results.kernels import kernel_table
-from bayestpp.results.predictor import Predictor
-from bayestpp.results.selection import chosen_edges, first_panels, one_sequence
+from bayestpp.results.predictor import Predictor, _horizons
+from bayestpp.results.selection import (
+    EDITS,
+    chosen_edges,
+    chosen_types,
+    first_panels,
+    one_forecast,
+    one_sequence,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,7 +52,8 @@ class Fit(Predictor):
         """The rate that one cause adds to its target, by the time since the cause.
 
         A kernel's area is its edge's branching. It is given that the edge exists, in true time
-        and not on a rounded clock, and averaged over the population's lags where those vary.
+        and not on a rounded clock, and averaged over the population's lags where those vary. Any
+        covariates of ``lag_by`` are at their average.
 
         Parameters
         ----------
@@ -153,6 +162,93 @@ class Fit(Predictor):
 
         return plot_paths(self.paths(target, events, **options), self.events, ax)
 
+    def plot_rates(
+        self,
+        events: Events | None = None,
+        *,
+        sequence: Hashable | None = None,
+        types: Iterable[Hashable] | None = None,
+        interval: float = 0.9,
+        ax: "Targets" = None,
+    ) -> np.ndarray:
+        """Draw the events and `rates` of a ``sequence``, by default the first; a panel per type."""
+        from bayestpp.results.plots.rates import plot_rates, rate_times
+
+        events = one_sequence(self._like_fitted(events), sequence)
+        shown = chosen_types(types, events.types, events.types)
+        rates = self.rates(events, rate_times(events), since_start=True, interval=interval)
+        return plot_rates(rates, events, shown, interval, ax)
+
+    def plot_forecast(
+        self,
+        events: Events | None,
+        horizon: Any,
+        *,
+        sequence: Hashable | None = None,
+        types: Iterable[Hashable] | None = None,
+        interval: float = 0.9,
+        ax: "Targets" = None,
+        **options: Any,
+    ) -> np.ndarray:
+        """Draw the `forecast` of a ``sequence``, by default the first; a panel per type.
+
+        With ``add``, ``remove`` or ``move`` among the ``options``, it draws both fans of `what_if`,
+        by default for the first sequence that they name.
+        """
+        from bayestpp.results.plots.rates import plot_forecast
+
+        longest = _horizons(self._reader(events), horizon, one=True)[0]
+        events, options = one_forecast(self.events if events is None else events, sequence, options)
+        # Numbers are read in the given events' unit, and `longest` is in the fit's.
+        longest = (
+            convert(longest, self.events.unit, events.unit)
+            if self.events.unit and events.unit
+            else longest
+        )
+        call: Any = self.what_if if options.keys() & EDITS else self.forecast
+        horizons = np.linspace(0, longest, _HORIZONS + 1)[1:]
+        table = call(events, horizons, interval=interval, **options)
+        shown = chosen_types(types, self.events.types, table["type"])
+        return plot_forecast(table, self.events, shown, interval, ax)
+
+    def plot_residuals(
+        self,
+        events: Events | None = None,
+        *,
+        types: Iterable[Hashable] | None = None,
+        interval: float = 0.95,
+        ax: "Targets" = None,
+    ) -> np.ndarray:
+        """Draw `residuals` against the unit exponential's quantiles, a panel per type."""
+        from bayestpp.results.plots.checks import plot_residuals
+
+        table = self.residuals(events)
+        shown = chosen_types(types, self.events.types, table["type"])
+        return plot_residuals(table, self.events, shown, interval, ax)
+
+    def plot_predictive_check(
+        self,
+        events: Events | None = None,
+        *,
+        interval: float = 0.9,
+        ax: "Targets" = None,
+        **options: Any,
+    ) -> np.ndarray:
+        """Draw `predictive_check`, which takes the ``options``; a panel per statistic."""
+        from bayestpp.results.plots.checks import plot_predictive_check
+
+        table = self.predictive_check(events, interval=interval, **options)
+        return plot_predictive_check(table, self.events.unit, interval, ax)
+
+    def report(self, path: str | os.PathLike) -> None:
+        """Write one self-contained HTML page: the findings in plain words, then the diagnostics.
+
+        Its checks use a sample of about 20,000 events, if there are more.
+        """
+        from bayestpp.results.report.page import write_report
+
+        write_report(self, path)
+
     def save(self, path: str | os.PathLike, log_likelihood: bool = True) -> None:
         """Write the fit to one netCDF file, which `load` and ``arviz.from_netcdf`` open.
 
@@ -180,8 +276,8 @@ class Fit(Predictor):
         fit: Any = self
         if fit.model.lags != "sequence":
             raise ValueError(
-                "All sequences share this fit's lags. See plot_lags, or fit a DelayedHawkes with "
-                "lags='sequence'."
+                "No sequence has its own lag in this fit. See plot_lags, or fit a DelayedHawkes "
+                "with lags='sequence'."
             )
         pairs = first_panels(self._pairs(edges), "edges")
         lags, shown = fit._lags_of(None if events is None else self._like_fitted(events), True)

@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from bayestpp.data import Events
+from bayestpp.data.labels import locate, matching_columns
 from bayestpp.data.risk import type_positions
 from bayestpp.exceptions import BayestppWarning
 from bayestpp.inference.draws import Pair
 from bayestpp.models.graph import Pairs
+from bayestpp.prediction.edits import _is_one_row
 
 MOST_PANELS = 30
+EDITS = ("add", "remove", "move")
 
 
 def first_panels(items: list, argument: str) -> list:
@@ -62,6 +65,20 @@ def chosen_types(types: Any, known: tuple, shown: Iterable) -> list:
 
 def one_sequence(events: Events, sequence: Hashable | None) -> Events:
     """The named sequence, or by default the first."""
-    if not isinstance(events, Events):
-        raise TypeError(f"Expected Events, not {type(events).__name__}.")
     return events.take(np.arange(1)) if sequence is None else events.select([sequence])
+
+
+def one_forecast(
+    events: Events, sequence: Hashable | None, options: dict[str, Any]
+) -> tuple[Events, dict[str, Any]]:
+    """The sequence to forecast, and the options with only its own edits and schedule."""
+    options, named = {name: x for name, x in options.items() if x is not None}, {}
+    for name in (name for name in (*EDITS, "schedule") if name in options):
+        rows = options[name]
+        options[name] = table = pd.DataFrame([rows] if _is_one_row(rows) else rows)
+        if len(table) and (columns := matching_columns(list(table), "sequence")):
+            named[name] = labels = table.iloc[:, columns[0]]
+            sequence = labels.iloc[0] if sequence is None and name in EDITS else sequence
+    events = one_sequence(events, sequence)
+    own = {name: options[name][locate(x, events.sequences) == 0] for name, x in named.items()}
+    return events, options | own
