@@ -1,7 +1,7 @@
 """The delayed Hawkes model: an immutable description that is also a Pyro program."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor
 from bayestpp.data import Events
 from bayestpp.models import layout, program
 from bayestpp.models.graph import Pairs, candidate_pairs
-from bayestpp.models.lag_by import coding, read_lag_by
+from bayestpp.models.lag_by import coding, design_of, read_lag_by
 from bayestpp.models.lag_laws import matching_law
 from bayestpp.models.model import Model, empty_events, filled
 from bayestpp.models.parameters import check_parameters, count_types, spread
@@ -23,6 +23,7 @@ from bayestpp.models.truncated import as_array
 from bayestpp.numerics import likelihood, profile, simulate
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.lag_law import FAMILIES
+from bayestpp.numerics.shifts import lag_factors
 
 if TYPE_CHECKING:
     from bayestpp.results.hawkes_fit import HawkesFit
@@ -164,6 +165,8 @@ class DelayedHawkes(Model):
         seed: int | np.random.Generator | None = None,
         resolution: ArrayLike = 0,
         unit: str | None = None,
+        origin: Any = 0.0,
+        covariates: Any = None,
         max_events: int = MAX_EVENTS,
     ) -> Events:
         """Draw events on windows ``[0, end]``.
@@ -180,20 +183,35 @@ class DelayedHawkes(Model):
         resolution : float or array by type
             The clock's tick, to which times are floored. 0 keeps them exact.
         unit : str, optional
+        origin : float, date-time or array by sequence
+            Where time 0 of each window lies on the events' clock, which periods follow.
+        covariates : pandas.DataFrame or dict, optional
+            A row for each sequence, in order.
         max_events : int
             Past this many events the simulation stops with a ``ValueError``.
         """
         types = count_types(parameters) if types is None else types
-        empty = empty_events(types, sequences, end, resolution, unit)
-        labels, duration = empty.types, empty.duration
-        values, knots = check_parameters(parameters, len(labels), duration, self.knots, self.lags)
+        empty = empty_events(types, sequences, end, resolution, unit, origin, covariates)
+        values, knots, codings = self._check(parameters, empty)
         rng = np.random.default_rng(seed)
         if self.lags == "sequence" and "sequence_lag" not in values:
-            values["sequence_lag"] = torch.from_numpy(
-                self.draw_lags(parameters, sequences, rng, types=len(labels))
+            lags = self.draw_lags(parameters, sequences, rng, types=len(empty.types))
+            if self.lag_by:
+                factors = lag_factors(
+                    design_of(codings["lag_by"], empty), as_array(values["lag_shift"])
+                )
+                lags *= np.moveaxis(factors, -1, 0)
+            values["sequence_lag"] = torch.from_numpy(lags)
+        if codings:
+            exact = replace(empty, resolution=0 * empty.resolution)
+            live = as_array(values["edge"] * values["branching"]) > 0
+            return filled(
+                empty, *_process(exact, values, knots, codings, live).simulate(rng, max_events)
             )
-        edges, level, trend = _arrays(values)
-        time, offsets = simulate.simulate(rng, edges, level, knots, trend, duration, max_events)
+        edges, level, trend = likelihood.from_matrices(**_arrays(values))
+        time, offsets = simulate.simulate(
+            rng, edges, level, knots, trend, empty.duration, max_events
+        )
         return filled(empty, time, offsets)
 
     def draw_lags(
@@ -206,8 +224,12 @@ class DelayedHawkes(Model):
     ) -> Floats:
         """Draw ``sequence_lag``, as ``[sequence, source, target]``, to simulate with known lags.
 
-        The lags have the ``lag`` and ``lag_sd`` of ``parameters`` as their mean and deviation.
+        The lags have the ``lag`` and ``lag_sd`` of ``parameters`` as their mean and deviation,
+        with no shift.
         """
+        parameters = {
+            name: parameters[name] for name in parameters if name not in ("lag_shift", "rhythm")
+        }
         values, _ = check_parameters(
             parameters, types or count_types(parameters), np.ones(sequences), self.knots, "sequence"
         )
@@ -257,21 +279,7 @@ class DelayedHawkes(Model):
             )
         if values["branching"].requires_grad:  # A candidate at zero still has a slope.
             live |= self.candidates(events.types) & (as_array(values["edge"] * values["decay"]) > 0)
-        source, target = np.nonzero(live)
-        values["lag"] = values.get("sequence_lag", values["lag"])
-        by_pair = (values[name][..., source, target] for name in Parameters._fields[:5])
-        background = values["baseline"] * values["level"]
-        given = Parameters(*by_pair, background, values["trend"])  # type: ignore[call-arg]
-        if self.lag_by:
-            shift = values["lag_shift"][source, target]
-            if "sequence_lag" in values:  # These have taken the covariates into account.
-                shift = shift * double(
-                    np.isin(range(shift.shape[1]), coding(codings["lag_by"]).periods)
-                )
-            given = given._replace(lag_shift=shift)
-        given = given._replace(rhythm=values.get("rhythm", given.rhythm))
-        process = HawkesProcess(events, knots, source, target, given, **codings)
-        total = process.log_prob().sum()
+        total = _process(events, values, knots, codings, live).log_prob().sum()
         return total if total.requires_grad else total.item()
 
     def lag_profile(
@@ -301,8 +309,7 @@ class DelayedHawkes(Model):
         values["edge"] = values["edge"].clone()
         values["edge"][pair] = 0
         streams = layout.streams_of(events, knots, **codings)
-        draw = {name: as_array(value) for name, value in values.items()}
-        rates = likelihood.compute_rates(*likelihood.from_draw(streams, **draw))
+        rates = likelihood.compute_rates(*likelihood.from_draw(streams, **_arrays(values)))
         rest = (rates.background + rates.excited)[slice(*streams.effect_offsets[pair[1], [0, -1]])]
         gain = profile.lag_profile(
             streams, pair[0], pair[1], branching, decay, width, rest, np.sort(grid)
@@ -326,7 +333,22 @@ class DelayedHawkes(Model):
         return names + ["lag_shift", "lag_shift_sd"] * bool(self.lag_by)
 
 
-def _arrays(values: Mapping[str, Tensor]) -> tuple[likelihood.Edges, Floats, Floats]:
-    return likelihood.from_matrices(
-        **{name: value.detach().numpy() for name, value in values.items()}
-    )
+def _arrays(values: Mapping[str, Tensor]) -> dict[str, Any]:
+    return {name: value.detach().numpy() for name, value in values.items()}
+
+
+def _process(
+    events: Events, values: dict[str, Tensor], knots: Floats, codings: dict, live: np.ndarray
+) -> HawkesProcess:
+    """The process at checked ``values``, with the ``live`` pairs as its candidates."""
+    source, target = np.nonzero(live)
+    values = values | {"lag": values.get("sequence_lag", values["lag"])}
+    given = {name: values[name][..., source, target] for name in Parameters._fields[:5]}
+    given |= {name: values[name] for name in ("trend", "rhythm") if name in values}
+    if "lag_by" in codings:
+        shift = given["lag_shift"] = values["lag_shift"][source, target]
+        if "sequence_lag" in values:  # These have taken the covariates into account.
+            periods = np.isin(range(shift.shape[1]), coding(codings["lag_by"]).periods)
+            given["lag_shift"] = shift * double(periods)
+    parameters = Parameters(**given, background=values["baseline"] * values["level"])
+    return HawkesProcess(events, knots, source, target, parameters, **codings)

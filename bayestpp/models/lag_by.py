@@ -138,8 +138,7 @@ def _numbers(entry: Covariate, values: pd.Series) -> Floats:
     return numbers
 
 
-def period_cuts(lag_by: tuple[Covariate, ...], events: Events) -> Floats:
-    """``[sequence, cut]``: when each later period begins, since the window's start."""
+def _cuts(lag_by: tuple[Covariate, ...], events: Events) -> Floats:
     for entry in (entry for entry in lag_by if entry.kind == "period"):
         try:
             cuts = events.since_start(list(entry.levels))[1]
@@ -155,7 +154,7 @@ def event_periods(lag_by: tuple[Covariate, ...], events: Events) -> Ints:
     """The period in which the middle of each event's tick lies."""
     kind, sequence = cells_of(events.offsets)
     middle, period = events.time + events.resolution[kind] / 2, np.zeros(len(events), np.int64)
-    for cut in period_cuts(lag_by, events).T:
+    for cut in _cuts(lag_by, events).T:
         period += middle >= cut[sequence]
     return period
 
@@ -194,4 +193,4 @@ def design_of(lag_by: tuple[Covariate, ...], events: Events) -> Design:
                 )
             column[:, index] += group
             value[:, index] = 1.0
-    return design._replace(column=column, value=value)
+    return design._replace(column=column, value=value, cuts=_cuts(lag_by, events))

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from bayestpp.data import Events
@@ -170,6 +171,8 @@ def empty_events(
     end: ArrayLike,
     resolution: ArrayLike,
     unit: str | None,
+    origin: Any = 0.0,
+    covariates: Any = None,
 ) -> Events:
     """The windows and clocks that a simulation's arguments ask for."""
     labels = tuple(range(types) if isinstance(types, Integral) else types)  # type: ignore[arg-type]
@@ -180,7 +183,32 @@ def empty_events(
     duration = spread("end", end, sequences)
     tick = spread("resolution", resolution, len(labels))
     offsets = np.zeros((len(labels), sequences + 1))
-    return Events.from_arrays([], offsets, duration, labels, resolution=tick, unit=unit)
+    events = Events.from_arrays([], offsets, duration, labels, resolution=tick, unit=unit)
+    if covariates is not None:
+        table = pd.DataFrame(covariates)
+        if len(table) != sequences:
+            raise ValueError(
+                f"covariates must have a row for each of the {sequences} sequences; it has "
+                f"{len(table)}."
+            )
+        events = replace(events, covariates=table.set_axis(events.sequences))
+    return _started_at(events, origin)
+
+
+def _started_at(events: Events, origin: Any) -> Events:
+    """Move the windows' starts. Each type's ticks count from there."""
+    starts = pd.Index(origin if np.ndim(origin) else [origin] * len(events.sequences))
+    try:
+        numeric = pd.api.types.is_numeric_dtype(starts)
+        starts = starts.astype(float) if numeric else pd.DatetimeIndex(starts)
+    except (TypeError, ValueError):
+        starts = starts[:0]
+    if len(starts) != len(events.sequences) or starts.hasnans or not (numeric or events.unit):
+        raise ValueError(
+            "origin must be a number, or a date-time along with unit=, for all sequences or for "
+            f"each; got {origin!r}."
+        )
+    return replace(events, origin=starts)
 
 
 def filled(empty: Events, time: Floats, offsets: Ints) -> Events:

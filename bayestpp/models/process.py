@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from bayestpp.data import Events
-from bayestpp.models.layout import streams_of
 from bayestpp.models.point_process import PointProcess
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics import likelihood, profile, trend
@@ -140,11 +139,15 @@ class HawkesProcess(PointProcess):
         return torch.stack(draws).reshape(self.batch_shape)
 
     def _draw(self, rng: np.random.Generator, plan: Plan) -> Drawn:
-        source, target, *values = self._arguments((0,) * (len(self.batch_shape) - 1))
+        index = (0,) * (len(self.batch_shape) - 1)
+        source, target, *values = self._arguments(index)
         *by_edge, level, shape = map(as_array, values)
-        streams = streams_of(self.events, self.knots)
+        streams = self._streams_at(index)
         links = make_links(streams, [likelihood.Edges(source, target, *by_edge)])
-        background, level = make_background(self.knots, shape[None]), level.T[:, None].copy()
+        background, level = (
+            make_background(self.knots, shape[None], streams.rhythm),
+            level.T[:, None].copy(),
+        )
         return cascade(rng, streams, links, background, plan, level, np.empty((0, 0)), True)
 
     def without_lag_gradient(self) -> Self:

@@ -149,6 +149,30 @@ def locate(
         time = stop
 
 
+@inner
+def advance(
+    rhythm: Rhythm, knots: Floats, trend: Floats, start: tuple[int, int, float], area: float
+) -> float:
+    """When the area of trend times rhythm, from a type, sequence and time, reaches ``area``."""
+    kind, sequence, time = start
+    table, running = rhythm.table[kind], rhythm.running[kind]
+    while time < math.inf:
+        step, position, stop = _piece(rhythm, knots, sequence, time, math.inf)
+        _, cell, share = _split(rhythm, position)
+        goal = running[cell] + share * table[cell] + area / (trend[step] * rhythm.width)
+        turns = np.floor(goal / running[-1])
+        goal -= turns * running[-1]
+        last = find(running[:-1], goal)
+        cells = turns * len(table) + (last - cell) + ((goal - running[last]) / table[last] - share)
+        if time + cells * rhythm.width < stop:
+            return time + max(cells, 0.0) * rhythm.width
+        if stop < math.inf:
+            mean = _piece_mean(rhythm, kind, position, (stop - time) / rhythm.width)
+            area = max(area - trend[step] * mean * (stop - time), 0.0)
+        time = stop
+    return time
+
+
 @compiled
 def span_means(rhythm: Rhythm, knots: Floats, trend: Floats, spans: Spans) -> Floats:
     """The mean of the ``[type, step]`` trend times the rhythm, over each span."""

@@ -14,6 +14,8 @@ class Design(NamedTuple):
     """``[sequence, covariate]``: the shift that applies."""
     value: Floats
     """What multiplies it: 1 for a group, a number's standard score, and 0 for periods."""
+    cuts: Floats
+    """``[sequence, cut]``: when each later period begins, since the window's start."""
     periods: Ints
     """The shift of each period."""
     covariate: Ints
@@ -24,6 +26,7 @@ class Design(NamedTuple):
 
 NO_DESIGN = Design(
     np.zeros((0, 0), np.int64),
+    np.zeros((0, 0)),
     np.zeros((0, 0)),
     np.zeros(0, np.int64),
     np.zeros(0, np.int64),

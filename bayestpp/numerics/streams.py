@@ -161,6 +161,23 @@ def period_source(streams: Streams, source: Any, period: Any) -> Any:
     return source + len(streams.phase) * (1 + period)
 
 
+@inlined
+def source_type(streams: Streams, source: int) -> int:
+    """The type whose events a source holds."""
+    return source if source < len(streams.phase) else source % len(streams.phase)
+
+
+@inlined
+def source_at(streams: Streams, kind: int, sequence: int, time: float) -> int:
+    """The source whose edges carry the effects of a new event, whose tick starts at ``time``."""
+    if len(streams.design.periods) == 0:
+        return kind
+    period = 0
+    for cut in streams.design.cuts[sequence]:
+        period += time + streams.tick[kind] / 2 >= cut
+    return period_source(streams, kind, period)
+
+
 def with_rhythm(streams: Streams, heights: Floats | None) -> Streams:
     """The streams with the ``rhythm`` of a posterior draw, if that has one."""
     return streams._replace(rhythm=with_heights(streams.rhythm, heights))

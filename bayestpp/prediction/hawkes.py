@@ -12,6 +12,7 @@ from bayestpp.inference.draws import Arrays
 from bayestpp.inference.lag_posterior import follow_draws
 from bayestpp.inference.scores import model_streams
 from bayestpp.models.delayed_hawkes import DelayedHawkes
+from bayestpp.models.lag_by import event_periods
 from bayestpp.models.lag_laws import population_law
 from bayestpp.numerics import likelihood
 from bayestpp.numerics.compiled import Floats, Ints
@@ -20,6 +21,7 @@ from bayestpp.numerics.prediction.cascade import cascade
 from bayestpp.numerics.prediction.lag_filter import LagFilter, follow_lags
 from bayestpp.numerics.prediction.plan import Drawn, Plan
 from bayestpp.numerics.ragged import cells_of
+from bayestpp.numerics.shifts import lag_factors
 from bayestpp.prediction.outlook import NO_LAGS, LagFollower, Outlook, Own, Pending
 
 _POINTS = 32
@@ -37,12 +39,19 @@ class HawkesOutlook(Outlook):
         super().__init__(model, events, draws, repeats)
         self.model, self.streams = model, model_streams(model, events)
         self.varying, level = model.lags == "sequence", np.ones((1, len(events.types)))
-        self.edges = [likelihood.from_matrices(**draw, level=level)[0] for draw in draws]
+        self.edges = [likelihood.from_draw(self.streams, **draw, level=level)[1] for draw in draws]
 
     @cached_property
     def links(self) -> pending.Links:
         """The edges of all particles."""
         return pending.make_links(self.streams, self.edges, self.repeats)
+
+    @cached_property
+    def _factors(self) -> Floats:
+        """``[link, sequence]`` or ``[link, 1]``: what multiplies lags from the population's law."""
+        if not self.model.lag_by:
+            return np.ones((len(self.links.source), 1))
+        return np.ascontiguousarray(lag_factors(self.streams.design, self._by_link("lag_shift")))
 
     def excited_at_events(self) -> Floats:
         """Lags that vary between sequences stand in as a wider onset."""
@@ -69,7 +78,9 @@ class HawkesOutlook(Outlook):
             links.source * len(self.events.types) + links.target, return_inverse=True
         )
         strata = rng.random((len(pairs), self.particles)).argsort(axis=1)[pair, links.particle]
-        state = LagFilter(grid, prior, prior.copy(), np.zeros(len(pair)), strata.astype(float))
+        state = LagFilter(
+            grid, prior, prior.copy(), np.zeros(len(pair)), strata.astype(float), self._factors
+        )
         return partial(follow_lags, self.streams, links, state, self.particles)
 
     def pending(self, sequence: Ints, known: Floats, lags: Floats) -> Pending:
@@ -94,14 +105,15 @@ class HawkesOutlook(Outlook):
         for (chain, _), edges in zip(chains, self.edges * self.repeats, strict=True):
             levels.append(chain.state.level.T.copy())
             lags.append(chain.state.sequence_lag[edges.source, edges.target])
-        own_lags = np.concatenate(lags).T.copy() if self.varying else NO_LAGS
+        own_lags = (np.concatenate(lags) * self._factors).T.copy() if self.varying else NO_LAGS
         return self.at_levels(np.stack(levels, axis=-1), sequences, own_lags)
 
     def fresh_lags(self, rng: np.random.Generator) -> Floats:
         """Lags for each sequence from the population's law."""
         if not self.varying:
             return NO_LAGS
-        return self._lag_quantiles(rng.random((len(self.events.sequences), len(self.links.source))))
+        shares = rng.random((len(self.events.sequences), len(self.links.source)))
+        return np.ascontiguousarray(self._lag_quantiles(shares) * self._factors.T)
 
     def simulate(self, rng: np.random.Generator, plan: Plan, level: Floats, lags: Floats) -> Drawn:
         """By clusters."""
@@ -114,6 +126,9 @@ class HawkesOutlook(Outlook):
         events = self.events
         kind, sequence = (index[events.scored] for index in cells_of(events.offsets))
         effects, room = (kind, sequence, events.time[events.scored]), _FIRST_ROOM * len(kind)
+        rows = np.arange(len(events))
+        if len(self.streams.design.periods):  # The causes are laid out again, period by period.
+            rows = np.r_[rows, np.argsort(event_periods(self.model.lag_by, events), kind="stable")]
         for particle in range(self.particles):
             own = np.flatnonzero(self.links.particle == particle)
             own = own[np.argsort(self.links.target[own])]
@@ -130,18 +145,16 @@ class HawkesOutlook(Outlook):
                     break
                 room = 2 * count
             shape = len(kind), len(events)
-            yield sparse.csr_array((rates[:count], causes[:count], offsets), shape), total
+            yield sparse.csr_array((rates[:count], rows[causes[:count]], offsets), shape), total
+
+    def _by_link(self, name: str) -> Floats:
+        pairs = zip(self.draws, self.edges, strict=True)
+        return np.concatenate([draw[name][e.source, e.target] for draw, e in pairs] * self.repeats)
 
     def _lag_quantiles(self, shares: Floats) -> Floats:
         """``[row, link]`` quantiles of the population's laws, for the first so many links."""
         lag, sd = (
-            np.concatenate(
-                [
-                    draw[name][edges.source, edges.target]
-                    for draw, edges in zip(self.draws, self.edges, strict=True)
-                ]
-                * self.repeats
-            )[: shares.shape[1]]
+            self._by_link(name)[: shares.shape[1]]
             for name in ("untruncated_lag", "untruncated_lag_sd")
         )
         law = population_law(self.model.lag_family, lag, sd, self.model.max_lag or 0.0)

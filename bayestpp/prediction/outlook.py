@@ -12,10 +12,12 @@ from scipy import sparse
 from bayestpp.data import Events
 from bayestpp.inference.draws import Arrays, each_draw
 from bayestpp.models.model import Model
+from bayestpp.models.periodic import rhythm_of
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.prediction.background import background_mass, make_background
 from bayestpp.numerics.prediction.levels import Arrivals
 from bayestpp.numerics.prediction.plan import Drawn, Plan
+from bayestpp.numerics.rhythm import with_heights
 
 Result = TypeVar("Result")
 KNOWN_SHAPE = 1e12  # The gamma shape of a level that is known.
@@ -63,7 +65,10 @@ class Outlook:
         self.particles, self.has_levels = len(draws) * repeats, "level_sd" in draws[0]
         flat = np.ones(len(model.trend_knots))
         heights = [draw["baseline"][:, None] * draw.get("trend", flat) for draw in draws * repeats]
-        self.background = make_background(model.trend_knots, np.array(heights))
+        rhythm = rhythm_of(model.periodic, events)
+        if model.periodic:
+            rhythm = with_heights(rhythm, np.vstack([draw["rhythm"] for draw in draws * repeats]))
+        self.background = make_background(model.trend_knots, np.array(heights), rhythm)
 
     def excited_at_events(self) -> Floats:
         """The ``[scored event, draw]`` excited rate, with no use of later events."""

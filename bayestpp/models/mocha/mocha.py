@@ -176,6 +176,7 @@ class Mocha(Model):
         seed: int | np.random.Generator | None = None,
         resolution: ArrayLike = 0,
         unit: str | None = None,
+        origin: Any = 0.0,
         max_events: int = MAX_EVENTS // 10,
     ) -> Events:
         """Draw events on windows ``[0, end]``, by thinning.
@@ -184,7 +185,7 @@ class Mocha(Model):
         """
         if types is None:
             types = self.network.types if self.network else count_types(parameters)
-        empty = empty_events(types, sequences, end, resolution, unit)
+        empty = empty_events(types, sequences, end, resolution, unit, origin)
         rng = np.random.default_rng(seed)
         self._check_match(empty)
         # Trained networks describe the rate tick by tick. Other models run in true time.
@@ -193,8 +194,9 @@ class Mocha(Model):
             if self.network and self.network.weights
             else replace(empty, resolution=0 * empty.resolution)
         )
+        model = replace(self, **self.codings(empty))
         return filled(
-            empty, *specified_process(self, parameters, clock, rng).simulate(rng, max_events)
+            empty, *specified_process(model, parameters, clock, rng).simulate(rng, max_events)
         )
 
     def log_likelihood(self, parameters: Mapping[str, Any], events: Events, seed: int = 0) -> float:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from bayestpp.data import Events
 from bayestpp.models.layout import timeline_of
+from bayestpp.models.periodic import rhythm_of
 from bayestpp.models.point_process import PointProcess
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics.compiled import Floats, Ints
@@ -20,7 +21,15 @@ from bayestpp.numerics.mocha.thinning import thin
 from bayestpp.numerics.mocha.timeline import Moments, Timeline, rows_and_gaps
 from bayestpp.numerics.prediction.background import make_background
 from bayestpp.numerics.prediction.plan import Drawn, Plan
-from bayestpp.numerics.rhythm import Rhythm, Spans, make_spans, span_means, span_slopes, with_table
+from bayestpp.numerics.rhythm import (
+    Rhythm,
+    Spans,
+    make_spans,
+    span_means,
+    span_slopes,
+    with_heights,
+    with_table,
+)
 
 
 class Batch(NamedTuple):
@@ -181,7 +190,10 @@ class MochaProcess(PointProcess):
     def _draw(self, rng: np.random.Generator, plan: Plan) -> Drawn:
         events, strengths = self.events, self.dynamics.strength[..., None]
         past = recall(self.dynamics, timeline_of(events), events.time, events.offsets)
-        background = make_background(self.knots, as_array(self.trend)[None])
+        rhythm = with_heights(
+            rhythm_of(self.periodic, events), None if self.rhythm is None else as_array(self.rhythm)
+        )
+        background = make_background(self.knots, as_array(self.trend)[None], rhythm)
         return thin(
             rng, past, strengths, background, plan, as_array(self.background)[:, None], True
         )

@@ -12,7 +12,7 @@ from torch import Tensor
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.mocha.histories import Histories, Past
 from bayestpp.numerics.mocha.passes import block_size
-from bayestpp.numerics.prediction.background import Background, steady_rates
+from bayestpp.numerics.prediction.background import Background, peak_rates, peak_shares
 from bayestpp.numerics.prediction.plan import Drawn, Plan
 from bayestpp.numerics.ragged import cells_of, last_at_most
 
@@ -78,9 +78,7 @@ def thin(
     found = [(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))]
     while len(active := np.flatnonzero(time < end)[: block_size(types) // arms]):
         now, paths = time[active], (active[:, None] * arms + np.arange(arms)).ravel()
-        base, steady = steady_rates(
-            background, particle[active], plan.sequence[origin[active]], now
-        )
+        base, steady = peak_rates(background, particle[active], now)
         base = (base * level[active])[:, None]
         waiting = given[active] < forced.offsets[origin[active] + 1]
         next_given = np.where(waiting, given_time[given[active]], np.inf)
@@ -103,7 +101,10 @@ def thin(
         own, columns = active[tried], np.arange(len(tried))
         tried_paths = paths.reshape(-1, arms)[tried].ravel()
         views = list(state.look(tried_paths, time[own].repeat(arms)))
-        rates = (base[tried] + state.rates(tried_paths, views).reshape(-1, arms, types)) * able[own]
+        shares = peak_shares(background, particle[own], plan.sequence[origin[own]], time[own])
+        rates = (
+            base[tried] * shares[:, None] + state.rates(tried_paths, views).reshape(-1, arms, types)
+        ) * able[own]
         slack = bound[tried] + 1e-6 * lanes[tried, -1:]
         assert not (rates > slack[:, None]).any(), "The bound is not valid."
         spot = rng.random(len(tried)) * lanes[tried, -1]

@@ -14,7 +14,7 @@ from bayestpp.numerics.compiled import Floats, Ints, bare, inlined, inner, log, 
 from bayestpp.numerics.prediction.background import Background, spend
 from bayestpp.numerics.prediction.pending import Links, earliest_effect, in_tail, lag_of, make_pull
 from bayestpp.numerics.prediction.plan import Drawn, Plan
-from bayestpp.numerics.streams import Streams
+from bayestpp.numerics.streams import Streams, source_at, source_type
 
 _STEP, _FIRST, _SECOND = (
     np.uint64(value) for value in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
@@ -116,7 +116,10 @@ def _queue_pending(
     streams: Streams, links: Links, plan: Plan, queue: _Queue, path: _Path, link: int, lag: float
 ) -> None:
     """Queue what the history has yet to cause along one link."""
-    target, known = links.target[link], plan.known[path.origin, links.source[link]]
+    target, known = (
+        links.target[link],
+        plan.known[path.origin, source_type(streams, links.source[link])],
+    )
     interval = plan.offsets[target, path.origin]
     if interval == plan.offsets[target, path.origin + 1]:
         return
@@ -183,7 +186,8 @@ def _run_path(
         if forced.arms[given] >> path.arm & 1:
             kind, key = forced.type[given], _derive(_derive(path.key, 4), forced.key[given])
             interval[kind] = stops[kind] if plan.single[kind] else interval[kind]
-            for link in range(by_source[kind], by_source[kind + 1]):
+            source = source_at(streams, kind, sequence, forced.time[given])
+            for link in range(by_source[source], by_source[source + 1]):
                 lag = lag_of(links, lags, link, origin, sequence)
                 _spawn(streams, links, queue, path, link, lag, forced.time[given], 1.0, key)
     while queue.size[0] > 0:
@@ -208,7 +212,8 @@ def _run_path(
         interval[kind] = stops[kind] if plan.single[kind] else interval[kind]
         tick, phase = streams.tick[kind], streams.phase[kind, sequence]
         began = phase + tick * math.floor((time - phase) / tick) if tick else time
-        for link in range(by_source[kind], by_source[kind + 1]):
+        source = source_at(streams, kind, sequence, began)
+        for link in range(by_source[source], by_source[source + 1]):
             lag = lag_of(links, lags, link, origin, sequence)
             _spawn(streams, links, queue, path, link, lag, began, 1.0, key)
     return count * (plan.stop < 0)

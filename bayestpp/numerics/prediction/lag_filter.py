@@ -26,6 +26,8 @@ class LagFilter(NamedTuple):
     share: Floats
     """For every link, the quantile at which its lag is read. It moves within a stratum."""
     stratum: Floats
+    factor: Floats
+    """``[link, sequence]`` or ``[link, 1]``, for every link: what the covariates make of a lag."""
 
 
 @inner
@@ -75,13 +77,14 @@ def _follow(
     sequence, low, high = steps
     for i in range(len(sequence)):
         own = sequence[i]
+        factor = state.factor[:, min(own, state.factor.shape[1] - 1)]
         for link in range(count):
             if arrivals.opens[i]:
                 copy(state.prior[link], weight[link])
             start, end, least = low[i, links.target[link]], high[i, links.target[link]], math.inf
             if end > start:
                 for g in range(points):
-                    lag = grid[link, g]
+                    lag = grid[link, g] * factor[link]
                     mass = link_mass(streams, links, link, own, math.inf, lag, start, end)
                     terms[link, g], least = mass, min(least, mass)
                 for g in range(points):
@@ -93,7 +96,7 @@ def _follow(
             for link in range(count):
                 if links.target[link] == kind:
                     for g in range(points):
-                        lag = grid[link, g]
+                        lag = grid[link, g] * factor[link]
                         mass = link_mass(streams, links, link, own, math.inf, lag, start, end)
                         terms[link, g] = mass / (streams.tick[kind] or 1.0)
                     rates[event, links.particle[link]] += dot(weight[link], terms[link])
@@ -109,4 +112,4 @@ def _follow(
             left, g = (state.stratum[link] + share % 1) / particles, 0
             while g < points - 1 and left > weight[link % count, g]:
                 left, g = left - weight[link % count, g], g + 1
-            lags[i, link] = grid[link % count, g]
+            lags[i, link] = grid[link % count, g] * factor[link]

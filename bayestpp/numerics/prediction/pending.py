@@ -11,7 +11,7 @@ from bayestpp.numerics.clock import first_chance
 from bayestpp.numerics.compiled import Floats, Ints, at, bare, compiled, exp, inlined
 from bayestpp.numerics.excitation import remember
 from bayestpp.numerics.likelihood import Edges
-from bayestpp.numerics.streams import Streams, first_from, search_start
+from bayestpp.numerics.streams import Streams, first_from, search_start, source_type
 
 
 class Links(NamedTuple):
@@ -186,7 +186,7 @@ def add_excited_mass(
         for link in range(len(links.source)):
             target, lag = links.target[link], lag_of(links, lags, link, row, own)
             if instant or high[i, target] > low[i, target]:
-                last = known[row, links.source[link]]
+                last = known[row, source_type(streams, links.source[link])]
                 out[i, target, links.particle[link]] += link_mass(
                     streams, links, link, own, last, lag, low[i, target], high[i, target]
                 )
