@@ -102,6 +102,33 @@ def score(model, data, points, seed=0):
     return total / count
 
 
+@torch.no_grad()
+def next_event_scores(model, data, horizon, kind=None):
+    """RMSE of the mean wait, and accuracy, by quadrature of the model's rate up to a horizon.
+
+    The wait for one ``kind`` follows that type's own rate, as if no other event came first.
+    """
+    ends = torch.from_numpy(np.append(0, np.geomspace(1e-6 * horizon, horizon, 200))).float()
+    middles, errors, hits = (ends[1:] + ends[:-1]) / 2, [], []
+    model.eval()
+    for batch in data:
+        time, gaps, types = (batch[f"{name}_seqs"] for name in ("time", "time_delta", "type"))
+        rates = model.compute_intensities_at_sample_times(
+            time, gaps, types, middles.expand(*time.shape, -1)
+        ).double()
+        mass = (rates if kind is None else rates[..., [kind]]) * ends.diff()[:, None]
+        total = mass.sum(-1)
+        chance = (total - total.cumsum(-1)).exp() * -(-total).expm1()
+        mean = (chance @ middles.double()) / chance.sum(-1)
+        guess = ((chance / total.clamp(min=1e-300))[..., None] * mass).sum(-2).argmax(-1)
+        wanted = batch["seq_non_pad_mask"] if kind is None else types == kind
+        later = torch.where(wanted, time, torch.inf).flip(1).cummin(1).values.flip(1)
+        wait = later[:, 1:] - time[:, :-1]
+        errors.append((mean[:, :-1] - wait)[wait <= horizon])
+        hits.append((guess[:, :-1] == types[:, 1:])[wait <= horizon])
+    return float(torch.cat(errors).square().mean().sqrt()), float(torch.cat(hits).double().mean())
+
+
 class Trained(NamedTuple):
     model: torch.nn.Module
     unit: float
@@ -115,6 +142,11 @@ class Trained(NamedTuple):
 
     def nll(self, events, points=64):
         return score(self.model, batches(events, self.unit), points) + np.log(self.unit)
+
+    def score_next(self, events, horizon, type=None):
+        data = batches(events, self.unit)
+        rmse, accuracy = next_event_scores(self.model, data, horizon / self.unit, type)
+        return {"rmse": rmse * self.unit, "accuracy": accuracy}
 
 
 def train(name, events, dev, budget, seed=0):

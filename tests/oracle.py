@@ -241,3 +241,12 @@ def assert_agrees(draws, expected, expected_error=0.0, limit=4.5):
     assert np.abs(scores).max() < limit, (
         f"z = {scores.round(1)}, means = {draws.mean(axis=0)}, expected {expected}"
     )
+
+
+def assert_calibrated(probability, happened, bins=5):
+    """Within each range of probabilities, as many things happen as were expected."""
+    probability, happened = np.asarray(probability), np.asarray(happened)
+    for cell in range(bins):
+        own = np.minimum(probability * bins // 1, bins - 1) == cell
+        error = np.sqrt((probability[own] * (1 - probability[own])).sum())
+        assert abs((happened[own] - probability[own]).sum()) <= 4 * error + 1, cell

@@ -1,7 +1,7 @@
 import numpy as np
 import oracle
 import pytest
-from truths import assert_calibrated, family_trees, true_fit
+from truths import family_trees, true_fit
 
 import bayestpp as bt
 
@@ -58,9 +58,9 @@ def test_parents_and_roots_are_calibrated_against_the_true_ones(truth):
     fit = true_fit(truth, bt.Events.from_frame(trees, start=0, end=30))
     table = fit.attribute().query("cause != 'remainder'")
     true = trees["parent"].to_numpy()[table["event"]]
-    assert_calibrated(table["probability"], table["parent"].fillna(-1).to_numpy(int) == true)
+    oracle.assert_calibrated(table["probability"], table["parent"].fillna(-1).to_numpy(int) == true)
     roots = fit.root_causes()
-    assert_calibrated(roots["probability"], roots["root"] == trees["root"], bins=2)
+    oracle.assert_calibrated(roots["probability"], roots["root"] == trees["root"], bins=2)
     assert (roots["root_time"] == trees["time"].to_numpy()[roots["root"]]).all()
 
 

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+import oracle
 import pyro.distributions as dist
 import pytest
 import torch
 from mocha_oracle import random_events, with_random_networks
 from scipy import integrate
-from truths import assert_calibrated
 
 import bayestpp as bt
 
@@ -39,7 +39,7 @@ def test_the_next_event_follows_from_the_intensity(settings):
     np.testing.assert_allclose(row[["p_0", "p_1", "p_2"]].to_numpy(float), chances, atol=0.005)
     first = fit.futures(past, 3.0, paths=1000).groupby("path").head(1)
     soon = np.interp(row["wait_median"], waits, 1 - survival)
-    assert_calibrated(
+    oracle.assert_calibrated(
         np.full(1000, soon), np.arange(1000) < (first["time"] - cut < row["wait_median"]).sum()
     )
 

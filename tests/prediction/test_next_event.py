@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, stats
-from truths import assert_calibrated, true_fit
+from truths import true_fit
 
 import bayestpp as bt
 
@@ -119,7 +119,7 @@ def test_intervals_and_types_are_calibrated_with_own_lags_and_levels(varying):
     table = varying.predict_next().query("time < 15").dropna(subset="observed_wait")
     covered = table["observed_wait"].between(table["wait_low"], table["wait_high"])
     assert covered.mean() == pytest.approx(0.9, abs=4 * 0.3 / np.sqrt(len(table)))
-    assert_calibrated(table["p_1"], table["observed_type"] == 1)
+    oracle.assert_calibrated(table["p_1"], table["observed_type"] == 1)
 
 
 def test_a_lag_is_learned_from_the_past_as_by_quadrature():

@@ -50,12 +50,3 @@ def family_trees(truth, sequences, end, seed):
     return table.assign(parent=number[table["parent"]], root=number[table["root"]]).reset_index(
         drop=True
     )
-
-
-def assert_calibrated(probability, happened, bins=5):
-    """Within each range of probabilities, as many things happen as were expected."""
-    probability, happened = np.asarray(probability), np.asarray(happened)
-    for cell in range(bins):
-        own = np.minimum(probability * bins // 1, bins - 1) == cell
-        error = np.sqrt((probability[own] * (1 - probability[own])).sum())
-        assert abs((happened[own] - probability[own]).sum()) <= 4 * error + 1, cell
