@@ -24,8 +24,9 @@ from bayestpp.numerics.sampler.state import (
 )
 from bayestpp.numerics.streams import Streams
 
-_LAG_CELLS, _DECAY_CELLS = 96, 12
+_LAG_CELLS, _DECAY_CELLS = 96, (12, 24)
 _CANDIDATES = 4  # Decays whose best cell is tried in earnest as an edge's start.
+_SECOND_MODE = 10.0  # Nats of evidence.
 _GAMMA_SHAPE = 1.3  # Of the stand-in for the branching's prior.
 
 
@@ -45,15 +46,14 @@ class BirthPlanner:
             priors.tables, QUANTILE, priors.row[DECAY, ..., None], np.array([1e-3, 1 - 1e-4])
         )
         # Uneven margins keep a fixed decay off the cells' bounds.
-        log_decays = np.linspace(
-            np.log(decays.min()) - 0.1, np.log(decays.max()) + 0.137, _DECAY_CELLS + 1
-        )
+        low, high = np.log(decays.min()) - 0.1, np.log(decays.max()) + 0.137
+        log_decays = np.linspace(low, high, int(np.clip(high - low, *_DECAY_CELLS)) + 1)
         gaps = _spread_bounds(priors.max_lag or 20 * np.exp(-log_decays.mean()))
         lags = gaps if priors.max_lag else gaps[:2] * 1e-6
         gaps = np.append(gaps, gaps[-1] * np.geomspace(1.05, 2, 8))
         centres = (lags[1:] + lags[:-1]) / 2, np.exp((log_decays[1:] + log_decays[:-1]) / 2)
         self._scanner = scan.Scanner(streams, gaps, *centres)
-        cells = _DECAY_CELLS * (len(lags) - 1)
+        cells = (len(log_decays) - 1) * (len(lags) - 1)
         self.births = Births(
             lag_bounds=lags,
             log_decay_bounds=log_decays,
@@ -88,8 +88,35 @@ class BirthPlanner:
     def start_edge(self, rng: np.random.Generator, state: State, source: int, target: int) -> None:
         """Give a scanned edge starting values, with a narrow onset at its lag profile's peak."""
         pair, rest = (source, target), rate_without(self._streams, state, source, target)
+        state.values[*pair, :EDGE_VARIABLES] = self._best_start(rng, pair, rest)[1]
+
+    def move_to_better_mode(
+        self, rng: np.random.Generator, state: State, source: int, target: int
+    ) -> bool:
+        """Give an edge other values, if what it leaves unexplained would be worth more to it.
+
+        A pair can have effects on two time scales, and no move crosses from one to the other.
+        """
+        streams, pair, births = self._streams, (source, target), self.births
+        kept = births.cumulative[pair].copy(), births.log_branching[pair].copy()
+        whole = rate_without(streams, state, NOTHING, target)
+        self._plan(source, target, self._scanner(source, target, whole))
+        better = False
+        if self.log_bayes_factor[pair] > _SECOND_MODE:
+            rest, values = rate_without(streams, state, *pair), state.values[pair]
+            weight = streams.effect_weight[slice(*streams.effect_offsets[target, [0, -1]])]
+            now = weight @ np.log(whole / rest) - values[BRANCHING] * state.mass[pair]
+            gain, other = self._best_start(rng, pair, rest)
+            if better := gain > now:
+                values[:EDGE_VARIABLES] = other
+        births.cumulative[pair], births.log_branching[pair] = kept
+        return better
+
+    def _best_start(
+        self, rng: np.random.Generator, pair: tuple[int, int], rest: Floats
+    ) -> tuple[float, Floats]:
         tried = [self._try_cell(rng, pair, cell, rest) for cell in self._best_cells[pair].tolist()]
-        state.values[*pair, :EDGE_VARIABLES] = max(tried, key=lambda result: result[0])[1]
+        return max(tried, key=lambda result: result[0])
 
     def _try_cell(
         self, rng: np.random.Generator, pair: tuple[int, int], cell: int, rest: Floats

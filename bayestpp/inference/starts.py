@@ -26,7 +26,7 @@ from bayestpp.numerics.sampler.state import (
     rate_without,
 )
 
-_SWEEPS_PER_ROUND = 2
+_SWEEPS_PER_ROUND, _REGROWTHS = 2, 3
 _CLEAR_EVIDENCE = 5.0  # Nats.
 _STAND_IN_SWEEPS = 12
 
@@ -112,12 +112,30 @@ def _size_steps(chain: Chain, mass: Floats) -> None:
 def _grow_graph(chain: Chain, wide: bool) -> None:
     """Add each target's likeliest missing edge in rounds, so that no chain starts crowded."""
     streams, priors, state = chain.streams, chain.priors, chain.state
-    planner, known = BirthPlanner(streams, priors), priors.edge == 1
+    planner = BirthPlanner(streams, priors)
     chain.births = planner.births
     for _ in range(3 * _SWEEPS_PER_ROUND):
         edge_moves.update_strengths(chain.rng, streams, priors, state, chain.work)
         chain.update_background()
     waiting = priors.edge != 0
+    for _ in range(_REGROWTHS):
+        _add_edges(chain, planner, waiting, wide)
+        moved = np.zeros(len(state.edge), bool)
+        for source, target in np.argwhere(state.edge & waiting.any(axis=0)).tolist():
+            if not chain.shifts and planner.move_to_better_mode(chain.rng, state, source, target):
+                edge_moves.place_edge(streams, priors, state, chain.work, source, target)
+                moved[target] = True
+        if not moved.any():
+            break
+        climb(chain, wide, evaluations=10)
+        waiting = (priors.edge != 0) & moved
+    chain.tuning.visits[:] = 1.0
+    planner.schedule(state)
+
+
+def _add_edges(chain: Chain, planner: BirthPlanner, pairs: np.ndarray, wide: bool) -> None:
+    streams, priors, state = chain.streams, chain.priors, chain.state
+    waiting, known = pairs & ~state.edge, priors.edge == 1
     while waiting.any():
         planner.rescan(state, waiting)
         waiting &= known | (planner.log_bayes_factor > _CLEAR_EVIDENCE)
@@ -135,8 +153,6 @@ def _grow_graph(chain: Chain, wide: bool) -> None:
         climb(chain, wide, evaluations=10)
         for _ in range(_SWEEPS_PER_ROUND):
             chain.sweep()
-    chain.tuning.visits[:] = 1.0
-    planner.schedule(state)
 
 
 def _start_from_shared_lags(chain: Chain) -> None:

@@ -11,6 +11,7 @@ from bayestpp.models.lag_by import Covariate, design_of, event_periods
 from bayestpp.models.periodic import Repeat, rhythm_of
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.mocha.timeline import Timeline, build_timeline
+from bayestpp.numerics.ragged import cells_of
 from bayestpp.numerics.streams import Streams, build_streams, with_periods
 from bayestpp.numerics.trend import time_shares
 
@@ -22,6 +23,7 @@ _LAYOUTS: weakref.WeakKeyDictionary[Events, Streams] = weakref.WeakKeyDictionary
 _EXTENDED: weakref.WeakKeyDictionary[Events, tuple[tuple, Streams]] = weakref.WeakKeyDictionary()
 _TIMELINES: weakref.WeakKeyDictionary[Events, Timeline] = weakref.WeakKeyDictionary()
 _BATCHES: weakref.WeakKeyDictionary[Events, tuple[Ints, Events]] = weakref.WeakKeyDictionary()
+_BURSTS: weakref.WeakKeyDictionary[Events, float] = weakref.WeakKeyDictionary()
 _MARKED: weakref.WeakKeyDictionary[Events, Events] = weakref.WeakKeyDictionary()
 
 
@@ -100,6 +102,19 @@ def default_max_lag(events: Events) -> float:
     gap = events.exposure * len(events.types) / max(len(events), 1)
     lag = min(10 * gap, float(events.duration.mean()) / 4)
     return max(lag, 4 * float(events.resolution.max())) or 1.0
+
+
+def burstiness(events: Events) -> float:
+    """In logs and less 1, how much shorter the short gaps are than steady events' would be."""
+    if events not in _BURSTS:
+        some = events.take(np.arange(0, len(events.sequences), 1 + len(events) // 50_000))
+        gaps = np.diff(some.recorded[some.order])[
+            np.diff(cells_of(some.offsets)[1][some.order]) == 0
+        ]
+        gaps = gaps[gaps > 1e-6 * events.resolution.max()]
+        ratio = 0.05 * gaps.mean() / np.quantile(gaps, 0.05) if len(gaps) >= 100 else 1.0
+        _BURSTS[events] = max(float(np.log(ratio)) - 1, 0.0)
+    return _BURSTS[events]
 
 
 def even_knots(steps: int, end: float) -> Floats:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from bayestpp.data import Events
+from bayestpp.models import layout
 from bayestpp.models.truncated import Truncated, as_array, bounds
 
 Distribution = Any  # Of Pyro or of torch, whose stubs declare too little.
@@ -51,6 +52,7 @@ def default_priors(events: Events, max_lag: float) -> dict[str, Distribution]:
     """Priors that are the same statement in any unit of time."""
     effects = events.counts + 1.0
     causes = events.offsets[:, -1] - events.offsets[:, 0] + 1.0
+    bursts = layout.burstiness(events)  # It moves the upper end of the decays, and not the lower.
     one, (low, high, offsets) = double(1.0), events.intervals
     exposure = np.diff(np.r_[0, np.cumsum(high - low)][offsets[:, [0, -1]]])[:, 0]
     exposure = np.where(exposure > 0, exposure, events.exposure or max_lag)
@@ -61,7 +63,9 @@ def default_priors(events: Events, max_lag: float) -> dict[str, Distribution]:
         "branching": dist.LogNormal(
             double(np.log(0.3 * np.minimum(2 * effects / causes[:, None], 1))), 0.9 * one
         ),
-        "decay": dist.LogNormal(double(np.log(20 / max_lag)), 1.8 * one),
+        "decay": dist.LogNormal(
+            double(np.log(20 / max_lag) + bursts / 2), (1.8 + bursts / 4) * one
+        ),
         "lag": dist.Uniform(0 * one, max_lag * one),
         "lag_sd": dist.HalfCauchy(max_lag / 20 * one),
         "onset_share": dist.Beta(one / 2, 3 * one),

@@ -9,11 +9,13 @@ import pandas as pd
 
 from bayestpp.data import Events
 from bayestpp.data.labels import as_index
-from bayestpp.inference.draws import Arrays
+from bayestpp.inference.draws import Arrays, each_draw
 from bayestpp.inference.scores import model_streams
 from bayestpp.models.model import Model
+from bayestpp.numerics.descendants import total_effects
 from bayestpp.numerics.twins import find_twins
 
+_TOTAL_DRAWS = 400
 SUMMARISED = ("branching", "lag", "delay", "decay", "lag_sd", "onset_width")
 
 
@@ -44,6 +46,28 @@ def summarise_edges(
             )
         table |= dict(zip((name, f"{name}_low", f"{name}_high"), summary, strict=True))
     return pd.DataFrame(table)
+
+
+def summarise_totals(
+    posterior: Arrays, types: tuple, least: float, interval: float
+) -> pd.DataFrame:
+    """One row per pair that a path joins in any draw, likeliest and then strongest first."""
+    shares, labels = interval_shares(interval), as_index(types)
+    draws, kept = each_draw(posterior, _TOTAL_DRAWS), posterior["edge"].mean(axis=(0, 1)) > least
+    found = np.array(
+        [total_effects(draw["branching"] * kept, draw.get("delay", 0 * kept)) for draw in draws]
+    )
+    linked = found[:, 0] > 0
+    source, target = np.nonzero(linked.any(axis=0))
+    counts = linked.sum(axis=0)[source, target]
+    table = {"source": labels[source], "target": labels[target], "probability": counts / len(found)}
+    for column, name in enumerate(["effect", "delay"][: 1 + ("delay" in posterior)]):
+        values = np.sort(np.where(linked, found[:, column], np.nan)[:, source, target], axis=0)
+        ranks = np.rint(np.outer(shares, counts - 1)).astype(np.int64)
+        ends = np.take_along_axis(values, ranks, axis=0)
+        table |= dict(zip((name, f"{name}_low", f"{name}_high"), ends, strict=True))
+    order = np.lexsort((-table["effect"], -table["probability"].round(2)))
+    return pd.DataFrame(table).iloc[order].reset_index(drop=True)
 
 
 def hidden_note(share: float) -> list[str]:

@@ -77,6 +77,22 @@ class Posterior:
             np.lexsort((-table["branching"], -table["probability"].round(2)))
         ].reset_index(drop=True)
 
+    def total_effects(self, interval: float = 0.9, *, probability: float = 0.5) -> pd.DataFrame:
+        """What an event leads to along all paths, direct or not, and how much later.
+
+        Paths follow the edges above a ``probability``, since a doubtful edge with a very long delay
+        would swamp the mean. A `Mocha`'s edges count at their mean weights, with no higher orders.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row per pair that a path may join: ``source``, ``target`` and the ``probability`` of
+            a path. Given one, the ``effect``, which is the expected number of descendants, and any
+            mean ``delay`` to them, each with ``_low`` and ``_high`` ends.
+        """
+        posterior, types = self._draws.posterior, self.events.types
+        return edge_table.summarise_totals(posterior, types, probability, interval)
+
     def graph(
         self, events: Events | None = None, at: Any = None, *, since_start: bool = False
     ) -> xr.Dataset:

@@ -188,3 +188,19 @@ def test_a_lag_free_model_finds_a_classical_process():
     row = table_of(events, None, 0.998, lags="none").iloc[0]
     assert_covers(row, branching=0.5, decay=3.0)
     assert row["lag_high"] == 0
+
+
+@pytest.mark.filterwarnings("ignore::bayestpp.exceptions.ConvergenceWarning")
+def test_a_lag_of_seconds_is_found_in_windows_of_months():
+    """The same pair also has a few effects a day later, which a first scan prefers."""
+    rng, rows = np.random.default_rng(0), []
+    for case in range(400):
+        order = rng.exponential(0.3)
+        rows += [(case, 0.0, "arrival"), (case, order, "order")]
+        delays = [0.003 + rng.exponential(0.003), 24 + rng.exponential(0.3), rng.exponential(2.0)]
+        rows.append((case, order + rng.choice(delays, p=[0.3, 0.06, 0.64]), "dose"))
+    events = oracle.make_events(rows, end=2000, resolution=0)
+    model = bt.DelayedHawkes(exogenous=["arrival", "order"], graph=[("order", "dose")])
+    for seed in range(3):
+        edge = model.fit(events, seed=seed, progress=False, chains=1, warmup=30, draws=30).edges()
+        assert edge.loc[0, "delay"] == pytest.approx(0.006, rel=0.3)

@@ -7,6 +7,7 @@ import oracle
 import pandas as pd
 import pytest
 from scipy import special
+from truths import true_fit
 
 import bayestpp as bt
 from bayestpp.inference.diagnostics import rhat_and_ess
@@ -169,3 +170,18 @@ def test_a_few_new_events_are_read_on_the_fits_clock(window):
         [(1.2, "dose"), (3, "relief"), (6.9, "dose"), (7.3, "relief")], unit="h"
     )
     assert exact.like(events).resolution.tolist() == [0, 0]
+
+
+def test_total_effects_equal_the_sum_over_paths():
+    branching = np.array([[0, 0.5, 0.2, 0], [0, 0.3, 0.6, 0], [0, 0, 0, 0], [0.1, 0, 0, 1.2]])
+    lag = np.arange(1.0, 17).reshape(4, 4)
+    truth = {"baseline": 0.1, "branching": branching, "decay": 2.0, "lag": lag}
+    events = oracle.make_events([(1.0, 0)], start=0, end=2, types=range(4))
+    table = true_fit(truth, events).total_effects().set_index(["source", "target"])
+    loops = np.arange(200)
+    weights = np.append(0.2, 0.5 * 0.3**loops * 0.6)
+    delays = np.append(3.5, 2.5 + 6.5 * loops + 7.5)
+    expected = weights.sum(), np.average(delays, weights=weights)
+    assert table.loc[(0, 2), ["effect", "delay"]].tolist() == pytest.approx(expected)
+    assert table.loc[(3, 2), "effect"] == np.inf
+    assert len(table) == 8
