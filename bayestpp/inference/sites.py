@@ -53,7 +53,7 @@ def is_by_pair(name: str) -> bool:
 
 
 def over(by_pair: np.ndarray, value: np.ndarray) -> np.ndarray:
-    """A ``[source, target]`` array, spread over any further dimension of ``value``."""
+    """An array by source and target, spread over any further dimension of ``value``."""
     return np.broadcast_to(by_pair.T, value.T.shape).T
 
 

@@ -152,14 +152,23 @@ class HawkesProcess(PointProcess):
 
     def without_lag_gradient(self) -> Self:
         """The same process, with no gradient flowing to its lags."""
-        return self._with(self.parameters._replace(lag=self.parameters.lag.detach()))
+        lag, shift = self.parameters.lag.detach(), self.parameters.lag_shift.detach()
+        return self._with(self.parameters._replace(lag=lag, lag_shift=shift))
+
+    def log_factors(self, shift: Tensor) -> Tensor:
+        """``[pair, sequence]``: what the covariates add to the log lag, for ``[pair, shift]``."""
+        design = self.streams().design
+        return (shift[:, design.column] * torch.from_numpy(design.value)).sum(-1)
 
     def rest(self) -> profile.Rest:
         """What the lag profile of any candidate pair needs. Pairs that are off have one too."""
         source, target, *values = self._arguments((), every=True)
         *by_edge, level, shape = map(as_array, values)
         edges, on = likelihood.Edges(source, target, *by_edge), as_array(self.parameters.edge) > 0
-        return profile.Rest(self._streams_at(()), edges, on, level, shape)
+        factors = np.ones((len(source), 1))
+        if self.lag_by:
+            factors = as_array(self.log_factors(self.parameters.lag_shift).exp())
+        return profile.Rest(self._streams_at(()), edges, on, level, shape, factors)
 
     def _with(self, parameters: Parameters) -> Self:
         pairs = self.source, self.target
@@ -193,8 +202,7 @@ class HawkesProcess(PointProcess):
         source, lag = self.source[live], values.lag[:, live].T
         if self.lag_by:
             streams, shift = self.streams(), values.lag_shift[0, live]
-            design = streams.design
-            lag = lag * (shift[:, design.column] * torch.from_numpy(design.value)).sum(-1).exp()
+            design, lag = streams.design, lag * self.log_factors(shift).exp()
             if len(design.periods):  # As in `likelihood.shifted`.
                 period, row = np.indices((len(design.periods), len(live))).reshape(2, -1)
                 source, live = period_source(streams, source[row], period), live[row]

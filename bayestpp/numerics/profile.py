@@ -331,7 +331,10 @@ def lag_profile(
 
 
 class Rest:
-    """The rate at each target's effects from the edges that are ``on``, less any one."""
+    """The rate at each target's effects from the edges that are ``on``, less any one.
+
+    ``factors``, by edge and for all sequences or each, multiply the lags of a `profile`.
+    """
 
     def __init__(
         self,
@@ -340,8 +343,9 @@ class Rest:
         on: np.ndarray,
         level: Floats,
         shape: Floats,
+        factors: Floats,
     ) -> None:
-        self._streams, self._edges, self._on = streams, edges, on
+        self._streams, self._edges, self._on, self._factors = streams, edges, on, factors
         self._rates = likelihood.background_rates(streams, level, shape)
         self._parts: dict[int, Floats] = {}
 
@@ -356,7 +360,7 @@ class Rest:
             decay,
             width,
             self._rate(edge, factor),
-            lags,
+            lags * self._factors[edge, :, None],
             by_sequence,
         )
 

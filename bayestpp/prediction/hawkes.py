@@ -104,7 +104,8 @@ class HawkesOutlook(Outlook):
         chains = follow_draws(self.model, self.events, self.draws * self.repeats, rng)
         for (chain, _), edges in zip(chains, self.edges * self.repeats, strict=True):
             levels.append(chain.state.level.T.copy())
-            lags.append(chain.state.sequence_lag[edges.source, edges.target])
+            if self.varying:
+                lags.append(chain.state.sequence_lag[edges.source, edges.target])
         own_lags = (np.concatenate(lags) * self._factors).T.copy() if self.varying else NO_LAGS
         return self.at_levels(np.stack(levels, axis=-1), sequences, own_lags)
 

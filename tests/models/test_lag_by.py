@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 import oracle
 import pandas as pd
+import pyro
 import pyro.distributions as dist
 import pytest
 import torch
 from pyro import poutine
+from pyro.infer import SVI
 from scipy import stats
 
 import bayestpp as bt
@@ -142,6 +144,31 @@ def test_the_gradient_engines_agree_with_the_sampler(fit, method):
     assert exact["lag_ratio_low"] < found["lag_ratio"] < exact["lag_ratio_high"]
 
 
+@pytest.mark.parametrize("lags", ["shared", "sequence"])
+def test_svi_moves_to_the_samplers_contrast(lags):
+    events = cohort(40, spread=0.1 * (lags == "sequence"), resolution=0)[0]
+    model = bt.DelayedHawkes(6, lags=lags, onset="sharp", graph=[("dose", "relief")], **SETTINGS)
+    exact = model.fit(events, **QUICK).idata.posterior["lag_shift"].values[..., 0, 1, 0]
+    with pyro.get_param_store().scope(), torch.random.fork_rng():
+        torch.manual_seed(0)
+        guide = bt.HawkesGuide(model, events, seed=0)
+        with torch.no_grad():  # Away from the start, which is already right.
+            guide.population.loc[guide.population._slots["lag_shift"]] = 4.0
+        svi = SVI(guide.model, guide, pyro.optim.Adam({"lr": 0.06}), bt.ProfileELBO())
+        before = np.diff(guide.sample_population()[0]["lag_shift"][0, 1]).item() / -2
+        for _ in range(150):
+            svi.step(events)
+        after = np.diff(guide.sample_population()[0]["lag_shift"][0, 1]).item() / -2
+    assert abs(before - exact.mean()) > 2 * exact.std()
+    assert abs(after - exact.mean()) < exact.std()
+
+
+@pytest.mark.parametrize("lags", ["shared", "sequence"])
+def test_svi_copes_with_no_edges(lags):
+    model = bt.DelayedHawkes(6, lags=lags, graph=[], **SETTINGS)
+    assert model.fit(cohort(4)[0], "svi", progress=False, steps=3, draws=5).contrasts().empty
+
+
 def test_a_period_is_set_by_the_cause_on_the_calendar():
     rng = np.random.default_rng(0)
     causes = np.sort(rng.uniform(0, 360, 150))
@@ -180,6 +207,7 @@ def test_the_shifts_are_sites_whose_priors_can_be_replaced():
         ({"lag_by": {"period": [20]}, "lags": "sequence"}, "mcmc", "need lags='shared'"),
         ({"lag_by": "arm", "lags": "none"}, "mcmc", "needs lags='shared' or 'sequence'"),
         ({"lag_by": "arm", "lags": "sequence"}, "amortized", "Use method='mcmc'"),
+        ({"lag_by": {"period": [20]}}, "svi", "Use method='mcmc', 'map' or 'nuts'"),
         ({"priors": {"lag_shift": dist.Normal(0.0, 1.0)}}, "mcmc", "does not apply"),
     ],
 )

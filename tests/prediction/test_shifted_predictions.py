@@ -167,6 +167,7 @@ def test_a_simulated_rhythm_follows_the_wall_clock(kind):
 
 
 def test_a_prior_has_shifts_and_a_rhythm(fit):
-    prior = MODEL.prior(fit.events.take(range(6)), draws=10, seed=0)
+    prior = replace(MODEL, baseline="flexible").prior(fit.events.take(range(6)), draws=10, seed=0)
     assert prior.idata.posterior["rhythm"].shape[2:] == (2, 3)
     assert prior.predictive_check(replicas=10)["predicted"].notna().any()
+    assert len(prior.root_causes()) == prior.events.counts.sum()

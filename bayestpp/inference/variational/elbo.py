@@ -29,6 +29,15 @@ class LagGuide(NamedTuple):
     weights: Tensor
     law: Any = None
     """Its law, if the site's own density does not stand for it."""
+    slopes: Tensor | None = None
+    """For shared lags, `log_slopes` of the guide's law at the points."""
+
+
+def log_slopes(log_density: Callable[[Tensor], Tensor], lags: Tensor) -> Tensor:
+    """The slope of the log density of a lag's log, from that of the lag itself."""
+    with torch.enable_grad():
+        logs = lags.detach().log().requires_grad_()
+        return torch.autograd.grad((log_density(logs.exp()) + logs).sum(), logs)[0]
 
 
 class Gates(NamedTuple):
@@ -110,16 +119,16 @@ class ProfileELBO(ELBO):
                 on = process.parameters.edge[lags.columns]
                 prior = scalar_law(model[name]["fn"]).select(lags.columns)
                 yield (-self.beta * scale * (on * _lag_divergence(lags, prior)).sum())
+                if process.lag_by:  # With the shifted lags held, a shift moves only their prior.
+                    pulls = on * lags.weights * log_slopes(prior.log_prob, lags.points)
+                    yield self.beta * scale * _shift_term(process, lags, pulls.sum(0))
             elif name == "lag" and name in guide and isinstance(scalar_law(site["fn"]), LagLaw):
                 law = scalar_law(site["fn"])
                 own = LagGuide(np.empty(0), *law.quadrature())._replace(law=law)
                 yield -self.beta * _lag_divergence(own, scalar_law(model[name]["fn"])).sum()
             elif infer.get("gated"):
-                slab = (
-                    slab
-                    + _log_density(model[name], elements=True)
-                    - _log_density(site, elements=True)
-                )
+                ratio = _log_density(model[name], elements=True) - _log_density(site, elements=True)
+                slab = slab + ratio.reshape(*slab.shape, -1).sum(-1)
             elif name not in guide:
                 if not site["is_observed"]:
                     raise ValueError(f"The guide has no site {name!r}.")
@@ -186,6 +195,10 @@ def _lag_guide(site: sites.Site | None, process: HawkesProcess) -> LagGuide | No
     law = scalar_law(site["fn"])
     if not isinstance(law, LagLaw):
         return None
+    if process.lag_by:
+        raise ValueError(
+            "With lag_by, ProfileELBO needs a HawkesGuide to give the shifts' gradient."
+        )
     points, weights = law.quadrature()
     columns = np.arange(len(process.source))
     if site["name"] == "lag":
@@ -199,16 +212,32 @@ def _lag_guide(site: sites.Site | None, process: HawkesProcess) -> LagGuide | No
 
 def _profile_term(process: HawkesProcess, lags: LagGuide) -> Tensor:
     """The weights times the profile, centred on a point that is independent of the others."""
-    rest, by_sequence = process.rest(), lags.points.dim() == 3
-    drawn = process.parameters.lag.detach()[..., lags.columns].expand(lags.points.shape[1:])
-    points, order = torch.cat([lags.points, drawn[None]]).sort(0)
+    points, weights = lags.points, lags.weights
+    if lags.slopes is not None:  # Each sequence's profile has its own pull on the shifts.
+        points = points[:, None].expand(-1, len(process.events.sequences), -1)
+        weights = weights[:, None]
+    rest, by_sequence = process.rest(), points.dim() == 3
+    drawn = process.parameters.lag.detach()[..., lags.columns].expand(points.shape[1:])
+    points, order = torch.cat([points, drawn[None]]).sort(0)
     gains = torch.zeros_like(points)
     for index, column in enumerate(lags.columns):
         if process.parameters.edge[column]:
             profile = rest.profile(column, points[..., index].numpy().T, by_sequence)
             gains[..., index] = torch.from_numpy(profile.T if by_sequence else profile[0])
     gains = gains.gather(0, order.argsort(0))
-    return (lags.weights * (gains[:-1] - gains[-1])).sum()
+    terms = weights * (gains[:-1] - gains[-1])
+    if lags.slopes is None:
+        return terms.sum()
+    return terms.sum() + _shift_term(process, lags, (terms * lags.slopes[:, None]).sum(0))
+
+
+def _shift_term(process: HawkesProcess, lags: LagGuide, pulls: Tensor) -> Tensor:
+    """The shifts' gradient, from ``[sequence, column]`` sums over `log_slopes`.
+
+    A shift slides the law of a log lag along, so no likelihood need be differentiated.
+    """
+    logs = process.log_factors(process.parameters.lag_shift[lags.columns])
+    return _gradient_only(-(pulls.detach() * logs.T).sum())
 
 
 def _lag_divergence(lags: LagGuide, prior: Any) -> Tensor:

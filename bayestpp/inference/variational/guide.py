@@ -27,6 +27,7 @@ from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.lag_laws import FAMILY_LAWS, FamilyLaw, population_law
 from bayestpp.numerics.rhythm import period_steps
 from bayestpp.numerics.sampler import edge_moves, lag_grid
+from bayestpp.numerics.shifts import centred
 
 FAMILIES = ("grid", *FAMILY_LAWS)
 _BATCH_EVENTS, _ENCODER_EVENTS = 30_000, 6_000
@@ -155,7 +156,7 @@ class HawkesGuide(nn.Module):
             draws.append(
                 draw
                 | {
-                    name: np.where(draw["edge"], draw[name], absent[name])
+                    name: np.where(sites.over(draw["edge"], draw[name]), draw[name], absent[name])
                     for name in draw
                     if sites.is_by_pair(name)
                 }
@@ -206,7 +207,8 @@ class HawkesGuide(nn.Module):
             if name in ("trend", "rhythm"):
                 name, (value, density) = f"{name}_steps", self._walk_steps(sample, name)
             if name == "lag" and not self._chain.varying and len(self._columns):
-                infer["lags"] = LagGuide(self._columns, *population.lag_quadrature(sample))
+                points, weights, slopes = population.lag_quadrature(sample)
+                infer["lags"] = LagGuide(self._columns, points, weights, slopes=slopes)
             pyro.sample(name, dist.Delta(value, density).to_event(value.dim()), infer=infer)  # type: ignore[arg-type]
         if self.model.graph is None:
             edge = torch.zeros(self._chain.state.edge.shape, dtype=torch.float64)
@@ -242,6 +244,8 @@ class HawkesGuide(nn.Module):
             state.sequence_lag[pairs] = own if law is None else law.sample().numpy().T
         grids = {}
         if self._exact or priors.levels:
+            if self.model.lag_by:
+                draw = draw | {"lag_shift": centred(chain.streams.design, draw["lag_shift"])}
             chain.hold(draw, settle=self._exact)
             grids = chain.sweep(self._power or 1.0, lags=self._exact)
         if chain.varying:
@@ -356,10 +360,15 @@ def _check(
         for value in values:
             if value not in choices:
                 raise ValueError(f"{name} takes {', '.join(map(repr, choices))}; got {value!r}.")
-    if model.lag_by:
+    if model.lag_by and (encoder or family != "grid"):
         raise ValueError(
-            "The variational guides do not cover lag_by. Use method='mcmc'; or 'nuts' with a known "
-            "graph; or 'map' with lags='shared'."
+            "An encoder, or a family for the guide, does not see the covariates in lag_by. Use "
+            "method='mcmc', or 'svi' with its default guide."
+        )
+    if any(entry.kind == "period" for entry in model.lag_by):
+        raise ValueError(
+            "The variational guides do not cover periods in lag_by. Use method='mcmc', 'map' or "
+            "'nuts'."
         )
     if model.lags != "sequence" and (encoder or family != "grid"):
         raise ValueError(

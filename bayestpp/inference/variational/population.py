@@ -6,16 +6,53 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.distributions import biject_to
+from torch.distributions import ComposeTransform, Transform, biject_to, constraints
 
 from bayestpp.inference import sites
+from bayestpp.inference.variational.elbo import log_slopes
 from bayestpp.inference.variational.start import Start
+from bayestpp.numerics.shifts import Design, centred
 
 _POINTS = 16
 _LEAST_SHARE = 0.1  # An edge that the starting chain held less often than this is left out.
 _CORRELATION_STEP = 0.3  # Slows the many entries below the diagonal, whose noise adds up.
 # A target's variables share one covariance. Lags come last, so each has a normal conditional.
-_JOINT = ("baseline", "branching", "decay", "onset_share", "onset_width", "lag_sd", "lag")
+_JOINT = (
+    "baseline",
+    "branching",
+    "decay",
+    "onset_share",
+    "onset_width",
+    "lag_sd",
+    "lag_shift_sd",
+    "lag_shift",
+    "lag",
+)
+
+
+class _Uncentre(Transform):
+    """To shifts from centred ones, with each covariate's offset in place of its largest group's.
+
+    The data fix the centred shifts and say nothing of the offset, so these are nearly independent.
+    """
+
+    bijective, domain, codomain = True, constraints.real, constraints.real
+
+    def __init__(self, design: Design) -> None:
+        super().__init__()
+        matrix = centred(design, np.eye(len(design.covariate)))
+        for weights in design.centring.T[design.centring.any(axis=0)]:
+            matrix[:, weights.argmax()] = weights
+        self._matrix = torch.from_numpy(matrix)
+
+    def _call(self, x: Tensor) -> Tensor:
+        return x @ self._matrix.inverse()
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return y @ self._matrix
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return (-self._matrix.slogdet()[1] / len(self._matrix)).expand(x.shape)
 
 
 class Sample(NamedTuple):
@@ -39,6 +76,11 @@ class Population(nn.Module):
         self.pairs = np.nonzero(start.share >= _LEAST_SHARE)
         self._held = {name: torch.from_numpy(value) for name, value in start.values.items()}
         self._transforms = {name: biject_to(law.support) for name, law in start.priors.items()}
+        if "lag_shift" in self._transforms:
+            uncentre = _Uncentre(start.chain.streams.design)
+            self._transforms["lag_shift"] = ComposeTransform(
+                [uncentre, self._transforms["lag_shift"]]
+            )
         for name in ("trend", "rhythm"):
             if name in start.values and start.values[name].shape[1] > 1:
                 self._transforms[name] = torch.distributions.transforms.identity_transform
@@ -108,8 +150,11 @@ class Population(nn.Module):
             log_density[name] = density
         return Sample(values, log_density, noise, real)
 
-    def lag_quadrature(self, sample: Sample) -> tuple[Tensor, Tensor]:
-        """``[point, edge]`` shared lags and weights, given the rest; see `LagLaw.quadrature`."""
+    def lag_quadrature(self, sample: Sample) -> tuple[Tensor, Tensor, Tensor | None]:
+        """``[point, edge]`` shared lags and weights, given the rest; see `LagLaw.quadrature`.
+
+        With shifts to learn, also the `log_slopes` there.
+        """
         slots = self._slots["lag"]
         scale = self._conditional_scale()[slots]
         law = torch.distributions.Normal(sample.real[slots] - scale * sample.noise[slots], scale)
@@ -121,7 +166,18 @@ class Population(nn.Module):
         lags = self._transforms["lag"](
             torch.stack([self._on_real_line("lag", row) for row in points])
         )
-        return lags[:, *self.pairs], (logs - logs.detach()).exp() / _POINTS
+
+        def log_density(lags: Tensor) -> Tensor:
+            link = self._transforms["lag"]
+            real = link.inv(lags)
+            density = -link.log_abs_det_jacobian(real, lags)
+            density[:, self.pairs[0], self.pairs[1]] += law.log_prob(real[:, *self.pairs])
+            return density
+
+        slopes = None
+        if "lag_shift" in self._slots:
+            slopes = log_slopes(log_density, lags)[:, self.pairs[0], self.pairs[1]]
+        return lags[:, *self.pairs], (logs - logs.detach()).exp() / _POINTS, slopes
 
     def offset_log_density(self, sample: Sample, name: str, steps: slice) -> Tensor:
         """The log density of the common level of a walk's log heights, given their differences."""
@@ -140,9 +196,8 @@ class Population(nn.Module):
         spread = torch.cat([factor.norm(dim=-1).flatten(), self.log_scale[joint:].exp()])
         sure = torch.zeros_like(self.used)
         for name in set(_JOINT) & set(self._slots):
-            sure[self._slots[name]] = (
-                self.gate_probability() > 0.9 if sites.is_by_pair(name) else True
-            )
+            likely = self.gate_probability() > 0.9 if sites.is_by_pair(name) else True
+            sure[self._slots[name].t()] = likely
         return torch.where(
             sure, self._apply_blocks(self._basis, self.loc), torch.nan
         ).detach(), spread.detach()
@@ -166,7 +221,7 @@ class Population(nn.Module):
         """Cholesky factors of the start's correlations within each edge, along which steps go."""
         edge = torch.arange(scores.shape[1]) + len(self.pairs[0])
         for name in filter(sites.is_by_pair, self._slots):
-            edge[self._slots[name]] = torch.arange(len(self.pairs[0]))
+            edge[self._slots[name].t()] = torch.arange(len(self.pairs[0]))
         scores = scores[:, : types * self._block]
         edge = edge[: types * self._block].view(types, self._block)
         blocks = scores.T.reshape(types, self._block, len(scores))
@@ -187,8 +242,12 @@ class Population(nn.Module):
     def _assign_slots(self, types: int) -> tuple[dict[str, Tensor], int]:
         """Each variable's place in the vector: first a padded block per target, then the rest."""
         names = [name for name in _JOINT if name in self._transforms]
+        shapes = {name: self._held[name][self._index[name]].shape for name in names}
         targets = {
-            name: self.pairs[1] if sites.is_by_pair(name) else np.arange(types) for name in names
+            name: self.pairs[1].repeat(shapes[name][1:].numel())
+            if sites.is_by_pair(name)
+            else np.arange(types)
+            for name in names
         }
         block = int(
             np.bincount(
@@ -201,6 +260,7 @@ class Population(nn.Module):
             slots[name] = torch.empty(len(owners), dtype=torch.int64)
             for row, target in enumerate(owners):
                 slots[name][row], filled[target] = int(filled[target]), filled[target] + 1
+            slots[name] = slots[name].view(shapes[name])
         end = types * block
         for name in [name for name in self._transforms if name not in names]:
             slots[name] = end + torch.arange(self._held[name].numel()).view(self._held[name].shape)
@@ -211,11 +271,13 @@ class Population(nn.Module):
         """A site's origin and unit on the real line, and its draws' standard scores."""
         inverse, index = self._transforms[name].inv, self._index[name]
         origin = inverse(self._held[name])
-        centred = inverse(torch.from_numpy(start.draws[name]))
-        centred = centred - centred.nanmean(0)
-        spread = centred.square().nanmean(0).sqrt()
+        draws = inverse(torch.from_numpy(start.draws[name]))
+        draws = draws - draws.nanmean(0)
+        spread = draws.square().nanmean(0).sqrt()
         floor = torch.tensor(1e-3, dtype=torch.float64)
-        if sites.is_by_pair(name):  # So short a chain may barely have moved.
+        if name.startswith("lag_shift"):  # Their moves need no tuning, so their draws suffice.
+            floor = torch.where(spread > 0, 1e-6, 0.1)
+        elif sites.is_by_pair(name):  # So short a chain may barely have moved.
             floor = torch.from_numpy(1 / np.sqrt(1 + start.effects))
             if name == "lag":
                 step = floor**2 / self._held["decay"] + self._held.get("lag_sd", 0.0) * floor
@@ -223,5 +285,5 @@ class Population(nn.Module):
                     max=1.0
                 )
         unit = torch.maximum(spread, floor)
-        scores = (centred / unit).nan_to_num()
+        scores = (draws / unit).nan_to_num()
         return origin[index], unit[index], scores if index is ... else scores[:, *self.pairs]

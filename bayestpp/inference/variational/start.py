@@ -59,7 +59,7 @@ def find_start(model: DelayedHawkes, events: Events, seed: np.random.SeedSequenc
     edge = draws.pop("edge")
     share = edge.mean(axis=0)
     for name in [*filter(sites.is_by_pair, names), "effects"]:
-        draws[name] = np.where(edge | (share == 0), draws[name], np.nan)
+        draws[name] = np.where(sites.over(edge | (share == 0), draws[name]), draws[name], np.nan)
     values = {name: np.array(np.nanmedian(rows, axis=0)) for name, rows in draws.items()}
     priors = {
         name: scalar_law(recorder.sites[name]["fn"]) for name in names if name in recorder.latent
