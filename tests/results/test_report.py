@@ -105,7 +105,7 @@ def test_a_wrong_model_is_flagged_before_its_findings(events, tmp_path, monkeypa
     assert "does not measure its own uncertainty" in before
     assert "The link was assumed, not tested" in report.findings
     assert "They could not be made. It exploded." in report.diagnostics
-    assert f"use a sample: {len(page.checked_sample(fit.events))} events" in report.diagnostics
+    assert 200 <= int(re.search(r"use a sample: (\d+) events", report.diagnostics)[1]) < 260
 
 
 def test_groups_say_for_whom_also_after_a_save(events, tmp_path):
@@ -126,13 +126,11 @@ def test_groups_say_for_whom_also_after_a_save(events, tmp_path):
     assert "|arm|drug|=none|-" in findings
 
 
-@pytest.mark.parametrize(("sequences", "end"), [(400, 200), (1, 80_000), (2, 60_000)])
-def test_the_checks_see_a_bounded_sample(sequences, end):
-    events = MODEL.simulate(TRUTH, sequences=sequences, end=end, seed=0)
-    sample = page.checked_sample(events)
-    assert len(events) > 45_000
-    assert 20_000 <= len(sample) < 21_000
-    assert len(sample) / sample.exposure == pytest.approx(0.64, rel=0.05)
+def test_a_missed_link_is_named_among_the_residuals(events, tmp_path):
+    report = Page(replace(MODEL, graph=[]).fit(events, "map", seed=0), tmp_path)
+    assert "No link was found" in report.findings
+    gap = re.search(rf"too many about (\S+) h after {re.escape(A)}", report.diagnostics)[1]
+    assert float(gap) == pytest.approx(1.6, abs=0.4)
 
 
 def test_a_failed_report_leaves_the_old_one(fit, tmp_path, monkeypatch):

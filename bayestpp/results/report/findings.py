@@ -76,7 +76,8 @@ def _how_much_later(row: dict, unit: str) -> str:
         return ""
     mean = f"{estimate(row, 'delay', unit)} after the trigger"
     if row.get("lag"):
-        return f"They begin after about {estimate(row, 'lag', unit)}, and come on average {mean}."
+        lag = estimate(row, "lag", unit)
+        return f"They typically begin after about {lag}, and come on average {mean}."
     return f"They come on average {mean}."
 
 

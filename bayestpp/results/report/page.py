@@ -16,15 +16,19 @@ from matplotlib.figure import Figure
 
 from bayestpp.data import Events
 from bayestpp.models.mocha.mocha import Mocha
+from bayestpp.prediction.replicas import sample_of
 from bayestpp.results.atomic import replacing
+from bayestpp.results.checks import tests_by_type
 from bayestpp.results.fit import Fit
 from bayestpp.results.hawkes_fit import HawkesFit
-from bayestpp.results.plots.checks import plot_predictive_check
+from bayestpp.results.plots.checks import plot_predictive_check, plot_residuals
 from bayestpp.results.report import findings, tables
 from bayestpp.results.selection import MOST_PANELS
 
 CHECKED_EVENTS = 20_000
 _MOST_FINDINGS, _MOST_EDGE_PANELS, _MOST_ROWS, _MOST_PATHS, _PATH_TARGETS = 12, 12, 200, 15, 10
+# A Mocha's simulation is slow, and costs more for each event the more types there are.
+_REPLICAS, _MOCHA_REPLICAS, _MOCHA_CELLS = 100, 40, 10_000
 _UNSURE = 0.1  # Less likely edges are not listed.
 _DPI, _CSS_DPI = 150, 110
 
@@ -64,20 +68,9 @@ def write_report(fit: Fit, path: str | os.PathLike) -> None:
 
 
 def checked_sample(events: Events) -> Events | None:
-    """Random sequences with about `CHECKED_EVENTS` events, or None if all are few enough.
-
-    Of a sequence that alone has more, the start is kept.
-    """
-    if len(events) <= CHECKED_EVENTS:
-        return None
-    order = np.random.default_rng(0).permutation(len(events.sequences))
-    sizes = np.diff(events.offsets).sum(axis=0)[order].cumsum()
-    sample = events.take(np.sort(order[: np.searchsorted(sizes, CHECKED_EVENTS) + 1]))
-    if len(sample) <= 1.5 * CHECKED_EVENTS:
-        return sample
-    times = np.sort(sample.time[sample.time > 0])
-    cut = times[CHECKED_EVENTS] if len(times) > CHECKED_EVENTS else np.inf
-    return sample.until(np.full(len(sample.sequences), cut))
+    """Random sequences with about `CHECKED_EVENTS` events, or None if all are few enough."""
+    sample = sample_of(events, CHECKED_EVENTS, np.random.default_rng(0))
+    return sample if len(sample) < len(events) else None
 
 
 def _picture(draw: Callable[..., Any]) -> Picture:
@@ -146,21 +139,28 @@ def _checks(fit: Fit, sample: Events | None) -> dict[str, Any]:
     """The residuals and the predictive check. One that cannot be made gives its reason instead."""
     result: dict[str, Any] = dict.fromkeys(("tests", "residuals", "qq", "predictive"))
     result["failures"] = {}
+    events = fit.events if sample is None else sample
     try:
-        result["tests"] = tests = fit.residual_tests(sample)
+        residuals = fit.residuals(sample)
+        result["tests"] = tests = tests_by_type(residuals, events, fit.model)
         worst = tests[tests["events"] > 0].nsmallest(MOST_PANELS, "p_value").index
-        types = [label for label in fit.events.types if label in worst] or None
-        result["residuals"] = tables.residuals(tests)
-        result["qq"] = _picture(partial(fit.plot_residuals, sample, types=types))
+        types = [label for label in events.types if label in worst]
+        result["residuals"] = tables.residuals(tests, events.unit)
+        result["qq"] = _picture(lambda ax: plot_residuals(residuals, events, types, 0.95, ax))
     except ValueError as error:
         result["failures"]["residuals"] = str(error)
     try:
-        check = fit.predictive_check(sample)
+        replicas = _REPLICAS
+        if isinstance(fit.model, Mocha):
+            most, replicas = _MOCHA_CELLS // len(events.types), _MOCHA_REPLICAS
+            events = sample_of(events, most, np.random.default_rng(0))
+        check = fit.predictive_check(events, replicas=replicas)
         inside = check["observed"].between(check["predicted_low"], check["predicted_high"])
         result["predictive"] = {
             "picture": _picture(lambda ax: plot_predictive_check(check, fit.events.unit, 0.9, ax)),
             "outside": int((~inside & check["observed"].notna()).sum()),
             "sequences": check.attrs["sequences"],
+            "replicas": replicas,
             "all": int(check["observed"].notna().sum()),
         }
     except ValueError as error:  # Such as a simulation that explodes.

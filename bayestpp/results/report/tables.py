@@ -85,14 +85,22 @@ def convergence(fit: Fit) -> Table:
     return _rows(("measure", "value"), rows)
 
 
-def residuals(tests: pd.DataFrame) -> Table:
+def residuals(tests: pd.DataFrame, unit: str | None) -> Table:
     """`Fit.residual_tests`, with a verdict."""
     poor = poorly_fitted(tests)
+
+    def verdict(label: object, row: dict) -> str:
+        if label not in poor:
+            return ""
+        gap = f"{number(row['excess_gap'])} {unit or ''}".strip()
+        excess = f": too many about {gap} after {row['excess_after']}"
+        return "poor fit" + excess * (row["excess_p"] < row["distance_p"])
+
     return {
         "type": _text(tests.index),
         "events": [f"{count:,}" for count in tests["events"]],
         **{name: [number(x) for x in tests[name]] for name in ("mean", "distance", "p_value")},
-        "verdict": ["poor fit" if label in poor else "" for label in tests.index],
+        "verdict": list(map(verdict, tests.index, tests.to_dict("records"))),
     }
 
 
