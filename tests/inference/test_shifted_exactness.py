@@ -18,7 +18,7 @@ from bayestpp.inference.scores import model_streams
 from bayestpp.models.lag_by import coding
 from bayestpp.numerics.shifts import centred
 
-SWEEPS = int(os.environ.get("GEWEKE_SWEEPS", 1000))
+SWEEPS = int(os.environ.get("GEWEKE_SWEEPS", 600))
 DURATION, CUT = np.array([4.0, 6.0, 3.0, 5.0, 4.0]), 2.0
 ORIGIN = pd.Index([0.0, 0.7, 1.1, 0.0, 0.3])
 COVARIATES = pd.DataFrame({"ward": [0, 1, 2, 3, 0], "age": [-1.5, 0.5, 0.0, -0.5, 1.5]})

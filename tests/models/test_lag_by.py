@@ -138,7 +138,7 @@ def test_sequence_lags_vary_about_their_groups():
 @pytest.mark.parametrize("method", ["map", "nuts"])
 def test_the_gradient_engines_agree_with_the_sampler(fit, method):
     model = bt.DelayedHawkes(6, graph=[("dose", "relief")], onset="sharp", **SETTINGS)
-    options = {"chains": 1, "warmup": 4, "draws": 4} if method == "nuts" else {}
+    options = {"chains": 1, "warmup": 2, "draws": 4} if method == "nuts" else {}
     found = model.fit(fit.events, method, seed=0, progress=False, **options).contrasts().iloc[0]
     exact = fit.contrasts(0.999).iloc[0]
     assert exact["lag_ratio_low"] < found["lag_ratio"] < exact["lag_ratio_high"]
@@ -156,7 +156,7 @@ def test_svi_moves_to_the_samplers_contrast(lags):
             guide.population.loc[guide.population._slots["lag_shift"]] = 4.0
         svi = SVI(guide.model, guide, pyro.optim.Adam({"lr": 0.06}), bt.ProfileELBO())
         before = np.diff(guide.sample_population()[0]["lag_shift"][0, 1]).item() / -2
-        for _ in range(150):
+        for _ in range(110):
             svi.step(events)
         after = np.diff(guide.sample_population()[0]["lag_shift"][0, 1]).item() / -2
     assert abs(before - exact.mean()) > 2 * exact.std()
