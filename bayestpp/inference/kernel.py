@@ -53,7 +53,7 @@ class HawkesKernel(MCMCKernel):
         """Trace the model on its arguments and start a chain."""
         self._arguments, self._warmup = (args, kwargs), warmup_steps
         trace = self._trace({})
-        found = sites.sample_sites(trace)
+        streams, found = sites.process_of(trace).streams(), sites.sample_sites(trace)
         latent = [name for name, site in found.items() if not site["is_observed"]]
         self._known = [name for name in latent if name in sites.KNOWN]
         self._extra = {
@@ -61,7 +61,6 @@ class HawkesKernel(MCMCKernel):
         }
         self._log_steps = dict.fromkeys(self._extra, -1.0)
         self._check_extra_sites(trace)
-        streams = sites.process_of(trace).streams()
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         self.chain = Chain(streams, sites.read_priors(trace), find_twins(streams, 0.5), rng)
         starts.start(self.chain)

@@ -15,6 +15,7 @@ from bayestpp.models.lag_laws import FAMILY_LAWS, population_law
 from bayestpp.models.layout import streams_of
 from bayestpp.models.point_process import PointProcess
 from bayestpp.models.priors import scalar_law
+from bayestpp.models.process import HawkesProcess
 from bayestpp.models.truncated import Truncated, as_array, bounds, tabulate
 from bayestpp.numerics import density_table, lag_law
 from bayestpp.numerics.compiled import Floats, Ints
@@ -66,11 +67,11 @@ def sample_sites(trace: Trace) -> dict[str, Site]:
     }
 
 
-def process_of(trace: Trace) -> Any:
-    """The point process that the model observes."""
+def process_of(trace: Trace, kind: type[PointProcess] = HawkesProcess) -> Any:
+    """The point process that the model observes, which must be of this ``kind``."""
     site = sample_sites(trace).get("events", {})
     process = site.get("fn")
-    if not isinstance(process, PointProcess) or not torch.equal(site["value"], process.observed):
+    if not isinstance(process, kind) or not torch.equal(site["value"], process.observed):
         raise ValueError(
             "The model must call a DelayedHawkes on the events, and leave its 'events' site as "
             "it is."
@@ -117,7 +118,7 @@ def _tabulate_exponential(site: Site) -> tuple[Tables, Ints]:
 
 def read_priors(trace: Trace) -> Priors:
     """Tabulate the priors of a trace's known sites. An observed site becomes a constant."""
-    sites, process = sample_sites(trace), process_of(trace)
+    sites, process = sample_sites(trace), process_of(trace, PointProcess)
     events, types = process.events, len(process.events.types)
     relative = "onset_share" in sites
     pooled = "lag_shift_sd" in sites

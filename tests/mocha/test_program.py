@@ -241,3 +241,14 @@ def test_many_types_with_no_edges_are_poisson():
         {"baseline": baseline, "branching": 0, "decay": 1}, sequences=50, end=10, seed=0
     )
     assert stats.chisquare(events.counts, 500 * baseline, sum_check=False).pvalue > 1e-3
+
+
+def test_the_delayed_hawkes_kernel_and_elbo_refuse_a_mocha():
+    truth = {"baseline": 0.2, "branching": [[0, 0.6], [0, 0]], "decay": 2.0}
+    model = bt.Mocha(1, dynamic=False)
+    events = model.simulate(truth, sequences=2, end=10, seed=0)
+    with pyro.get_param_store().scope():
+        with pytest.raises(ValueError, match="must call a DelayedHawkes"):
+            bt.HawkesKernel(model).setup(0, events)
+        with pytest.raises(ValueError, match="must call a DelayedHawkes"):
+            bt.ProfileELBO().loss(model, lambda _: None, events)
