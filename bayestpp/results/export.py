@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayestpp.results.atomic import replacing
+from bayestpp.inference.storage.atomic import replacing
 from bayestpp.results.fit import Fit
 from bayestpp.results.hawkes_fit import HawkesFit
 from bayestpp.results.plots.canvas import MOST_ROWS

@@ -22,8 +22,8 @@ import xarray as xr
 from saved_answers import answers
 
 import bayestpp as bt
-from bayestpp.results.storage import checksum, forms
-from bayestpp.results.storage.codec import Encoding, decode
+from bayestpp.inference.storage import checksum, forms
+from bayestpp.inference.storage.codec import Encoding, decode
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayestpp.exceptions.ConvergenceWarning")
 

@@ -15,9 +15,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayestpp.data import Events
+from bayestpp.inference.storage.atomic import replacing
 from bayestpp.models.mocha.mocha import Mocha
 from bayestpp.prediction.replicas import sample_of
-from bayestpp.results.atomic import replacing
 from bayestpp.results.checks import tests_by_type
 from bayestpp.results.fit import Fit
 from bayestpp.results.hawkes_fit import HawkesFit

@@ -8,11 +8,11 @@ import pandas as pd
 
 from bayestpp.data import Events
 from bayestpp.data.units import describe
+from bayestpp.inference.storage.classes import UnstoredPrior
 from bayestpp.models.priors import Distribution, scalar_law
 from bayestpp.results.fit import Fit
 from bayestpp.results.plots.words import chance, with_unit
 from bayestpp.results.report.findings import estimate, level, number, poorly_fitted
-from bayestpp.results.storage.classes import UnstoredPrior
 
 Table = dict[str, list[str]]
 _MOST_ITEMS = 12

@@ -13,14 +13,14 @@ import numpy as np
 import xarray as xr
 
 from bayestpp.exceptions import StorageWarning
+from bayestpp.inference.storage import checksum
+from bayestpp.inference.storage.atomic import replacing
+from bayestpp.inference.storage.classes import UnstoredPrior
+from bayestpp.inference.storage.codec import Encoding, decode
 from bayestpp.models.mocha.mocha import Mocha
-from bayestpp.results.atomic import replacing
 from bayestpp.results.fit import Fit
 from bayestpp.results.hawkes_fit import HawkesFit
 from bayestpp.results.mocha_fit import MochaFit
-from bayestpp.results.storage import checksum
-from bayestpp.results.storage.classes import UnstoredPrior
-from bayestpp.results.storage.codec import Encoding, decode
 from bayestpp.results.storage.priors import storable_priors
 
 FORMAT = 1

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import pyro.distributions as dist
 import torch
 
+from bayestpp.inference.storage.classes import UnstoredPrior
+from bayestpp.inference.storage.codec import Encoding, decode
 from bayestpp.models.priors import Distribution, scalar_law
-from bayestpp.results.storage.classes import UnstoredPrior
-from bayestpp.results.storage.codec import Encoding, decode
 
 
 def storable_priors(priors: Mapping[str, Distribution]) -> dict[str, Distribution]:

@@ -15,8 +15,8 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
+from bayestpp.inference.storage.classes import LAWS, RECORDS
 from bayestpp.inference.variational.encoders import ENCODERS, Encoder
-from bayestpp.results.storage.classes import LAWS, RECORDS
 
 
 class Form(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayestpp.results.storage.forms import FORMS, form_of
+from bayestpp.inference.storage.forms import FORMS, form_of
 
 
 class Encoding:
