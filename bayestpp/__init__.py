@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         ConvergenceWarning,
         DataWarning,
         ExplosionWarning,
+        InterruptWarning,
         LagRangeWarning,
         StorageWarning,
     )
@@ -55,6 +56,7 @@ _HOMES = {
     "ProfileELBO": "inference.variational.elbo",
     "HawkesKernel": "inference.kernel",
     "HawkesProcess": "models.process",
+    "InterruptWarning": "exceptions",
     "LagRangeWarning": "exceptions",
     "Mocha": "models.mocha.mocha",
     "Records": "data",
@@ -89,6 +91,7 @@ __all__ = [
     "HawkesGuide",
     "HawkesKernel",
     "HawkesProcess",
+    "InterruptWarning",
     "LagRangeWarning",
     "Mocha",
     "ProfileELBO",

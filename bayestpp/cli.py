@@ -24,7 +24,18 @@ _READING = (
 )
 _MODEL = ("max_lag", "lags", "lag_family", "onset", "baseline", "knots", "graph", "forbid")
 _MOCHA = ("max_order", "acyclicity", "sparsity", "scorer", "dynamic")
-_ENGINE = ("method", "seed", "chains", "warmup", "draws", "threads", "steps", "beta", "device")
+_ENGINE = (
+    "method",
+    "seed",
+    "chains",
+    "warmup",
+    "draws",
+    "threads",
+    "steps",
+    "beta",
+    "device",
+    "checkpoint",
+)
 
 
 def _number_or_text(text: str) -> float | str:
@@ -113,6 +124,9 @@ def _parser() -> argparse.ArgumentParser:
             engine.add_argument(f"--{name}", type=int)
         engine.add_argument("--beta", type=float, help="weight of the KL term in svi and amortized")
         engine.add_argument("--device", help="where the networks train, such as cuda")
+        engine.add_argument(
+            "--checkpoint", type=Path, help="a file in which to keep progress, and to resume from"
+        )
         engine.add_argument("--quiet", action="store_true", help="no progress bar")
     return parser
 

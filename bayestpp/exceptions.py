@@ -13,6 +13,10 @@ class ConvergenceWarning(BayestppWarning):
     """An engine stopped before its result could be trusted."""
 
 
+class InterruptWarning(ConvergenceWarning):
+    """Ctrl-C stopped an engine, and the fit holds what it had by then."""
+
+
 class LagRangeWarning(BayestppWarning):
     """The data point to a lag beyond ``max_lag``."""
 

@@ -1,17 +1,24 @@
 """From a model and events, through an engine, to a `Fit`."""
 
 import inspect
+import math
+import os
 import sys
 import warnings
 from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import fields
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+import bayestpp
 from bayestpp.data import Events
-from bayestpp.exceptions import ConvergenceWarning, LagRangeWarning
+from bayestpp.exceptions import ConvergenceWarning, InterruptWarning, LagRangeWarning
+from bayestpp.inference import shares
+from bayestpp.inference.checkpoint import Identity, describe
 from bayestpp.inference.diagnostics import MAX_RHAT, MIN_ESS
 from bayestpp.inference.draws import Draws
 from bayestpp.inference.mcmc import run_mcmc
@@ -19,6 +26,9 @@ from bayestpp.inference.mocha import engines as mocha
 from bayestpp.inference.nuts import run_nuts
 from bayestpp.inference.point import run_map
 from bayestpp.inference.prior import draw_prior
+from bayestpp.inference.ranks import Ranks
+from bayestpp.inference.run import Run
+from bayestpp.inference.variational.shared_guide import PILOT_EVENTS
 from bayestpp.inference.variational.svi import run_amortized, run_svi
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.mocha.mocha import Mocha
@@ -27,17 +37,44 @@ from bayestpp.results.hawkes_fit import HawkesFit
 from bayestpp.results.lag_range import delays_out_of_range, lags_out_of_range
 from bayestpp.results.mocha_fit import MochaFit
 
-ENGINES: dict[str, Callable[..., Draws]] = {
-    "mcmc": run_mcmc,
-    "svi": run_svi,
-    "amortized": run_amortized,
-    "map": run_map,
-    "nuts": run_nuts,
+
+class Engine(NamedTuple):
+    """A method's function. Its options are its keyword-only arguments, and its ``base``'s."""
+
+    run: Callable[..., Draws]
+    controls: tuple[str, ...] = ()
+    """Those of `_CONTROLS` that it obeys."""
+    base: Callable[..., Any] | None = None
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """Its options by name."""
+        return {
+            name: item.default
+            for function in filter(None, (self.base, self.run))
+            for name, item in inspect.signature(function).parameters.items()
+            if item.kind is item.KEYWORD_ONLY
+        }
+
+
+# Options that say where and how an engine runs, and the class that each must have.
+_CONTROLS: dict[str, tuple[Any, str]] = {
+    "executor": (Executor, "a concurrent.futures.Executor, such as Dask's client.get_executor()"),
+    "checkpoint": (str | os.PathLike, "a path"),
+    "distributed": (bool, "True or False"),
 }
-MOCHA_ENGINES: dict[str, Callable[..., Draws]] = {
-    "svi": mocha.run_svi,
-    "mcmc": mocha.run_mcmc,
-    "map": mocha.run_map,
+_CHAINS, _GUIDES = ("executor", "checkpoint"), ("checkpoint", "distributed")
+ENGINES = {
+    "mcmc": Engine(run_mcmc, _CHAINS),
+    "svi": Engine(run_svi, _GUIDES),
+    "amortized": Engine(run_amortized, _GUIDES, run_svi),
+    "map": Engine(run_map),
+    "nuts": Engine(run_nuts, _CHAINS),
+}
+MOCHA_ENGINES = {
+    "svi": Engine(mocha.run_svi, _GUIDES, mocha.plan_training),
+    "mcmc": Engine(mocha.run_mcmc, _CHAINS, mocha.plan_training),
+    "map": Engine(mocha.run_map, ("checkpoint",), mocha.plan_training),
 }
 MAX_TYPES = 300
 _LEAST = {
@@ -63,8 +100,13 @@ def fit(
     """See `DelayedHawkes.fit` and `Mocha.fit`."""
     engines = MOCHA_ENGINES if isinstance(model, Mocha) else ENGINES
     _check_options(engines, method, options)
-    events = model.prepare(events)
-    resolved = model.resolve(events)
+    engine, events = engines[method], model.prepare(events)
+    checkpoint, ranks = options.pop("checkpoint", None), Ranks(options.pop("distributed", False))
+    run = Run(seed, progress, options.pop("executor", None), ranks)
+    if ranks.size > 1 or checkpoint is not None:
+        settings = _settings(model, method, seed, engine.defaults | options)
+        shares.check_agreement(ranks, events, settings | {"checkpoint": describe(bool(checkpoint))})
+    resolved = _resolve(model, events, ranks)
     if len(events.types) > MAX_TYPES:
         raise ValueError(
             f"There are {len(events.types):,} types, and a fit takes at most {MAX_TYPES}. Check "
@@ -73,14 +115,25 @@ def fit(
     # Outside a trace, whose errors come with a table of shapes.
     resolved.candidates(events.types)
     resolved.priors_for(events)
-    if progress and model.max_lag is None and model.lags != "none":
+    if run.progress and model.max_lag is None and model.lags != "none":
         print(
             f"max_lag={resolved.max_lag:.4g} {events.unit or ''}".strip()
             + ", from the data's time scale.",
             file=sys.stderr,
         )
-    with torch.enable_grad():
-        draws = engines[method](resolved, events, np.random.SeedSequence(seed), progress, **options)
+    if checkpoint is not None:
+        run.resume(checkpoint, settings, (events, options.get("valid")))
+    with torch.enable_grad(), run.interrupts:
+        draws = engine.run(resolved, events, run, **options)
+    kind: Any = MochaFit if isinstance(resolved, Mocha) else HawkesFit
+    result = kind(draws.model or resolved, events, method, draws)
+    if run.interrupted:
+        warnings.warn(_interruption(draws, checkpoint), InterruptWarning, stacklevel=3)
+        return result
+    if run.interrupts.asked:
+        warnings.warn(
+            "Ctrl-C came as the fit ended, so it is whole.", InterruptWarning, stacklevel=3
+        )
     if draws.convergence and not draws.convergence.converged:
         warnings.warn(
             f"The chains have not converged: {draws.convergence}. R-hat should be at most "
@@ -96,12 +149,9 @@ def fit(
             ConvergenceWarning,
             stacklevel=3,
         )
-    result: Fit
     if isinstance(resolved, Mocha):
-        result = MochaFit(draws.model or resolved, events, method, draws)
         messages = delays_out_of_range(resolved, events, draws)
     else:
-        result = HawkesFit(resolved, events, method, draws)
         messages = lags_out_of_range(resolved, events, draws)
     for message in messages:
         warnings.warn(message, LagRangeWarning, stacklevel=3)
@@ -110,26 +160,61 @@ def fit(
 
 def prior(model: DelayedHawkes | Mocha, events: Events, draws: int, seed: int | None) -> Fit:
     """See `Model.prior`."""
-    _check_options({"prior": draw_prior}, "prior", {"draws": draws})
+    _check_options({"prior": Engine(draw_prior)}, "prior", {"draws": draws})
     events, model = model.prepare(events), model.resolve(events)
     drawn = draw_prior(model, events, np.random.SeedSequence(seed), draws=draws)
     kind = MochaFit if isinstance(model, Mocha) else HawkesFit
     return kind(drawn.model or model, events, "prior", drawn)
 
 
-def _check_options(
-    engines: dict[str, Callable[..., Draws]], method: str, options: dict[str, Any]
-) -> None:
+def _resolve(model: Any, events: Events, ranks: Ranks) -> Any:
+    """The resolved model, which the leader finds for all ranks."""
+    pooled = shares.pool(ranks, events, math.inf if isinstance(model, Mocha) else PILOT_EVENTS)
+    return ranks.lead(lambda: model.resolve(pooled))
+
+
+def _settings(
+    model: DelayedHawkes | Mocha, method: str, seed: int | None, options: dict[str, Any]
+) -> Identity:
+    """All but the data that decides a fit's result."""
+    settings = {"bayestpp version": bayestpp.__version__, "model": type(model).__name__}
+    settings |= {item.name: getattr(model, item.name) for item in fields(model)}
+    settings |= {"method": method, "seed": seed} | options
+    settings |= {"valid": options.get("valid") is not None}
+    return {
+        name: describe(value)
+        for name, value in settings.items()
+        if name not in ("threads", "device")
+    }
+
+
+def _interruption(draws: Draws, checkpoint: Any) -> str:
+    chains, length = draws.posterior["edge"].shape[:2]
+    if draws.convergence or draws.losses is None:
+        held = f"{length} draws from each of {chains} chains, with {draws.convergence}"
+    else:
+        held = f"{length} draws as things stood after {len(draws.losses)} steps of training"
+    resume = "" if checkpoint is None else f" The same call resumes from {checkpoint}."
+    return f"The fit was interrupted. It holds {held}.{resume}"
+
+
+def _check_options(engines: dict[str, Engine], method: str, options: dict[str, Any]) -> None:
     if method not in engines:
         raise ValueError(f"method must be one of {', '.join(map(repr, engines))}; got {method!r}.")
-    parameters = inspect.signature(engines[method]).parameters
-    valid = [name for name, item in parameters.items() if item.kind is item.KEYWORD_ONLY]
+    valid = [*engines[method].defaults, *engines[method].controls]
     for name, value in list(options.items()):
+        if name in _CONTROLS and (value is None or value is False):
+            del options[name]
+            continue
         if name not in valid:
+            others = [repr(key) for key, engine in engines.items() if name in engine.controls]
             raise ValueError(
                 f"method={method!r} has no option {name!r}. It takes seed, progress, "
                 f"{', '.join(valid)}."
+                + (f" For {name}=, use method={' or '.join(others)}." if others else "")
             )
+        if name in _CONTROLS and not isinstance(value, _CONTROLS[name][0]):
+            raise ValueError(f"{name} must be {_CONTROLS[name][1]}; got {value!r}.")
         if value is None:
             del options[name]
         elif name in _LEAST and not (isinstance(value, Integral) and int(value) >= _LEAST[name]):

@@ -25,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayestpp.exceptions.Convergence
         "docs/engines.md",
         "docs/results.md",
         "docs/saving.md",
+        "docs/scaling.md",
         "docs/plots.md",
     ],
 )

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from bayestpp.inference.interrupts import check_stop
 from bayestpp.numerics import scan
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.density_table import CDF, HIGH, LOG_DENSITY, LOW, QUANTILE, look_up
@@ -69,12 +70,18 @@ class BirthPlanner:
         for target in np.flatnonzero(pairs.any(axis=0)).tolist():
             whole = rate_without(self._streams, state, NOTHING, target)
             for source in np.flatnonzero(pairs[:, target]).tolist():
+                check_stop()
                 rate = (
                     rate_without(self._streams, state, source, target)
                     if state.edge[source, target]
                     else whole
                 )
                 self._plan(source, target, self._scanner(source, target, rate))
+
+    def by_pair(self) -> tuple[np.ndarray, ...]:
+        """The ``[source, target, ...]`` arrays that `rescan` writes."""
+        births = self.births
+        return births.cumulative, births.log_branching, self.log_bayes_factor, self._best_cells
 
     def schedule(self, state: State, seen: Floats | float = 0.0) -> None:
         """Try each birth about as often as the edge is likely, or has been ``seen``."""

@@ -1,7 +1,11 @@
 """One Markov chain: its state, and the order of the moves in a sweep."""
 
+from typing import Any
+
 import numpy as np
 
+from bayestpp.inference.carried import capture, restore
+from bayestpp.inference.interrupts import check_stop
 from bayestpp.inference.rhythm_moves import Rhythms
 from bayestpp.inference.shift_moves import Shifts
 from bayestpp.inference.tuning import make_tuning
@@ -19,10 +23,12 @@ from bayestpp.numerics.sampler.state import (
     make_state,
     make_work,
 )
-from bayestpp.numerics.streams import Streams
+from bayestpp.numerics.streams import Streams, with_rhythm
 
 _GAIN = 0.3
 _MANY_EFFECTS = 100_000
+# The parts of a `State` that are as long as the effects, and follow from the others.
+_BUFFERS = ("background", "excitation", "older", "newer", "place")
 
 
 class Position:
@@ -97,7 +103,20 @@ class Position:
 
 
 class Walker(Position):
-    """A position that starts at random and moves its trend too, tuning that while ``adapting``."""
+    """A position that starts at random and moves its trend too, tuning that while ``adapting``.
+
+    It is pickled and checkpointed without its buffers, which the next `step` rebuilds.
+    """
+
+    CARRIED: tuple[str, ...] = (
+        "rng",
+        "_compact",
+        "adapting",
+        "sweeps",
+        "_leapfrog",
+        "rhythms",
+        "shifts",
+    )
 
     def __init__(self, streams: Streams, priors: Priors, rng: np.random.Generator) -> None:
         super().__init__(streams, priors, rng)
@@ -107,7 +126,57 @@ class Walker(Position):
             look_up(priors.tables, QUANTILE, priors.row, shares), 0, -1
         )
         self.rhythms = Rhythms(self) if priors.rhythm_row.size else None
+        self.sweeps, self._stale = 0, False
+        self.history: list[tuple[Ints, Floats, Floats, Floats]] = []
+        """For each sweep, the flat indices of its edges, and their values, baselines and shifts."""
         self.place_all()
+
+    def __reduce__(self) -> tuple:
+        return type(self), self._arguments(), capture(self)
+
+    def __setstate__(self, state: Any) -> None:
+        restore(self, state)
+
+    def step(self) -> None:
+        """Run one sweep, and count it."""
+        if self._stale:
+            self.rebuild()
+        self.sweep()
+        self.sweeps += 1
+
+    def sweep(self) -> None:
+        """Apply every move once."""
+        raise NotImplementedError
+
+    def resumed(self) -> None:
+        """Note that the buffers are out of date."""
+        self._stale = True
+        if self.rhythms:
+            self.streams = with_rhythm(self.streams, self.rhythms.heights)
+
+    def rebuild(self) -> None:
+        """Compute the buffers afresh, and change nothing else."""
+        compact = {name: values.copy() for name, values in self._compact.items()}
+        self.place_all(settle=False)
+        self._compact, self._stale = compact, False
+
+    def _arguments(self) -> tuple:
+        return self.streams, self.priors, np.random.default_rng(0)
+
+    @property
+    def _compact(self) -> dict[str, np.ndarray]:
+        """The state less its buffers, with the lags of only the edges that have existed."""
+        parts = {name: part for name, part in self.state._asdict().items() if name not in _BUFFERS}
+        used = np.asarray(self.state.sequence_lag.any(axis=-1))
+        return parts | {"used": used, "sequence_lag": self.state.sequence_lag[used]}
+
+    @_compact.setter
+    def _compact(self, parts: dict[str, np.ndarray]) -> None:
+        lags = self.state.sequence_lag
+        lags[lags.any(axis=-1)] = 0.0
+        lags[parts["used"]] = parts["sequence_lag"]
+        for name in parts.keys() - {"used", "sequence_lag"}:
+            getattr(self.state, name)[:] = parts[name]
 
     def copy_from(self, other: "Walker") -> None:
         """Take another chain's values but its sequences' lags. `place_all` must follow."""
@@ -135,32 +204,39 @@ class Walker(Position):
 class Chain(Walker):
     """A chain for `starts.start` to start. Its sweeps are exact once ``adapting`` is off."""
 
-    births: Births
+    CARRIED = (*Walker.CARRIED, "tuning", "births", "remembers", "_turn")
+    births: Births = None  # type: ignore[assignment]
 
     def __init__(
         self, streams: Streams, priors: Priors, twins: Ints, rng: np.random.Generator
     ) -> None:
         super().__init__(streams, priors, rng)
         self.tuning, self.twins = make_tuning(len(priors.edge)), twins
-        self.sweeps = 0
         self.shifts = Shifts(self) if len(streams.design.covariate) else None
-        self.history: list[tuple[Ints, Floats, Floats, Floats]] = []
-        """For each sweep, the flat indices of its edges, and their values, baselines and shifts."""
-        self._turn = False
+        self.remembers, self._turn = True, False
         self._alternates = priors.levels and len(streams.effect_time) > _MANY_EFFECTS
 
     def step(self) -> None:
-        """Run one sweep, and add it to the history."""
-        self.sweep()
-        self.sweeps += 1
+        """Run one sweep, and add it to the history if the chain still ``remembers``."""
+        super().step()
+        if not self.remembers:
+            return
         state = self.state
         live = np.flatnonzero(state.edge)
         values = state.values[state.edge][:, :EDGE_VARIABLES]
         baselines = state.values[0, live % len(state.edge), BASELINE]
         self.history.append((live, values, baselines, state.shift[state.edge]))
 
+    def forget(self) -> None:
+        """Drop the history and keep no more, once the chain will not be tuned again."""
+        self.history, self.remembers = [], False
+
+    def _arguments(self) -> tuple:
+        return self.streams, self.priors, self.twins, np.random.default_rng(0)
+
     def sweep(self) -> None:
         """Apply every move once."""
+        check_stop()
         rng, streams, priors = self.rng, self.streams, self.priors
         state, work = self.state, self.work
         update_edges = sequence_moves.update_edges if self.varying else edge_moves.update_edges

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import optimize
 
 from bayestpp.inference.chain import Position
+from bayestpp.inference.interrupts import check_stop
 from bayestpp.numerics import likelihood
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.density_table import LOG_DENSITY, look_up
@@ -63,6 +64,7 @@ def climb(chain: Position, smooth: bool, evaluations: int) -> None:
         return values
 
     def loss(position: Floats) -> tuple[float, Floats]:
+        check_stop()
         state.values[index] = values = values_at(position)
         own = np.ascontiguousarray(state.values[source, target].T)
         width = np.asarray(onset_width(priors, own))

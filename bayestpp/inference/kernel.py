@@ -83,6 +83,8 @@ class HawkesKernel(MCMCKernel):
         if chain.sweeps in stages:
             warmup.tune([chain], since=stages[chain.sweeps])
         chain.adapting = chain.sweeps < self._warmup
+        if not chain.adapting:
+            chain.forget()
         for name in self._extra:
             self._update_extra(name)
         return self._values()

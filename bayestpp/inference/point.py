@@ -10,7 +10,9 @@ from bayestpp.data import Events
 from bayestpp.inference import mcmc, sites, starts
 from bayestpp.inference.draws import Arrays, Draws, complete, stack
 from bayestpp.inference.potential import Potential, free_entries
-from bayestpp.inference.variational.svi import run_centre
+from bayestpp.inference.recorder import Recorder
+from bayestpp.inference.run import Run
+from bayestpp.inference.variational.svi import run_svi
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.process import has_jumps
 from bayestpp.numerics.density_table import HIGH, LOG_DENSITY, LOW, look_up
@@ -21,22 +23,15 @@ _SWEEPS = 40
 _OPTIMISED = ("baseline", "branching", "decay", "lag", "lag_shift", "onset_share", "onset_width")
 
 
-def run_map(
-    model: DelayedHawkes,
-    events: Events,
-    seed: np.random.SeedSequence,
-    progress: bool,
-    *,
-    steps: int = 100,
-) -> Draws:
+def run_map(model: DelayedHawkes, events: Events, run: Run, *, steps: int = 100) -> Draws:
     """Find the graph with a short chain, then climb to the mode of the baselines and edges.
 
     The trend and the levels stay at the chain's means: their joint mode is a degenerate one, with
     every spread at zero.
     """
     if model.lags == "sequence":  # The joint mode would have every sequence's lag the same.
-        return run_centre(model, events, seed, progress, 3 * steps)
-    (recorder,) = mcmc.start_chains(model, events, seed, chains=1)
+        return run_svi(model, events, run, steps=3 * steps, draws=None)
+    (recorder,) = mcmc.start_chains(model, events, run.seed, chains=1)
     chain, visited = recorder.chain, []
     starts.start(chain)
     for _ in range(_SWEEPS):
@@ -74,7 +69,7 @@ def _typical(name: str, draws: np.ndarray, exists: np.ndarray) -> np.ndarray:
     return np.asarray(draws.mean(axis=0))
 
 
-def _profile_sharp_lags(recorder: mcmc.Recorder, lags: np.ndarray, free: np.ndarray) -> None:
+def _profile_sharp_lags(recorder: Recorder, lags: np.ndarray, free: np.ndarray) -> None:
     """Move each lag whose likelihood has jumps to the peak of its profile, and hold it there."""
     streams, priors, state = recorder.chain.streams, recorder.chain.priors, recorder.chain.state
     for source, target in np.argwhere(free):

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 class Rhythms:
     """A chain's rhythm. Each period's logs are a random walk, like the trend's."""
 
+    CARRIED = ("roughness", "logs", "heights", "_leapfrog")
+
     def __init__(self, chain: "Walker") -> None:
         self._chain, self._observed = chain, observed_spans(chain.streams)
         self._steps, rows = period_steps(chain.streams.rhythm), chain.priors.rhythm_row

@@ -59,6 +59,8 @@ class _Line(NamedTuple):
 class Shifts:
     """A chain's shifts before centring, their spreads, and the moves on both."""
 
+    CARRIED = ("shift", "spread", "guess", "log_step")
+
     def __init__(self, chain: "Chain") -> None:
         self._chain, self._design = chain, chain.streams.design
         self.shift, self.spread = self.prior.draw(None)

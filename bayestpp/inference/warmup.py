@@ -1,12 +1,15 @@
 """Tune chains from their pooled draws. Pooling gives each the proposals of a longer warm-up."""
 
+from functools import partial
+
 import numpy as np
 
 from bayestpp.inference import tuning
 from bayestpp.inference.births import BirthPlanner
 from bayestpp.inference.chain import Chain
+from bayestpp.inference.crew import Crew
 from bayestpp.inference.shift_law import first_guess, fit_guess
-from bayestpp.numerics.compiled import Floats
+from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.sampler.proposals import CARRIED, FITTED, PROFILED, Tuning
 from bayestpp.numerics.sampler.state import BRANCHING, LAG, free_variables
 
@@ -22,12 +25,15 @@ def stages(warmup: int) -> dict[int, int]:
     }
 
 
-def tune(chains: list[Chain], since: int, shortfall: Floats | float = 1.0) -> None:
+def tune(
+    chains: list[Chain], since: int, shortfall: Floats | float = 1.0, crew: Crew | None = None
+) -> None:
     """Refit the chains' proposals to their draws from sweep ``since`` on.
 
     ``shortfall`` is the factor by which each ``[source, target]`` edge should mix faster.
     """
     first = chains[0]
+    first.rebuild()  # Wherever it ran, the scans then see the same rates.
     streams, priors, types = first.streams, first.priors, len(first.priors.edge)
     history = [entry for chain in chains for entry in chain.history[since:]]
     pairs, values, baselines, shifts = map(np.concatenate, zip(*history, strict=True))
@@ -54,7 +60,14 @@ def tune(chains: list[Chain], since: int, shortfall: Floats | float = 1.0) -> No
     tried, accepted = tally[:, :, CARRIED + FITTED].transpose(2, 0, 1)
     fit.carrying[:] = np.clip(20 * (accepted + 0.2) / (tried + 5), 0.3, 4.0)
     planner = BirthPlanner(streams, priors)
-    planner.rescan(first.state, priors.edge != 0)
+    if crew and crew.remote:
+        groups = np.array_split(np.arange(types), min(len(chains), types))
+        scans = crew.map([partial(_scan, first, targets) for targets in groups])
+        for targets, found in zip(groups, scans, strict=True):
+            for whole, part in zip(planner.by_pair(), found, strict=True):
+                whole[:, targets] = part
+    else:
+        planner.rescan(first.state, priors.edge != 0)
     planner.schedule(first.state, seen)
     log_step = np.mean([chain.tuning.log_step for chain in chains], axis=0)
     for chain in chains:
@@ -62,6 +75,14 @@ def tune(chains: list[Chain], since: int, shortfall: Floats | float = 1.0) -> No
         chain.births = planner.births
         if chain.shifts:
             chain.shifts.take_guess(guess)
+
+
+def _scan(chain: Chain, targets: Ints) -> list[np.ndarray]:
+    """The birth proposals for the edges into some targets."""
+    chain.rebuild()
+    planner, edge = BirthPlanner(chain.streams, chain.priors), chain.priors.edge
+    planner.rescan(chain.state, (edge != 0) & np.isin(np.arange(len(edge)), targets))
+    return [part[:, targets] for part in planner.by_pair()]
 
 
 def _weigh(tally: Floats, old: Tuning) -> tuple[Floats, Floats]:

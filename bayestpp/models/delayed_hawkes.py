@@ -146,6 +146,12 @@ class DelayedHawkes(Model):
             Held-out events. Training stops when their likelihood no longer rises.
         guide, encoder, refine, embeddings, batch_size, device
             See `HawkesGuide`, whose ``family`` is ``guide`` here.
+        checkpoint : path, optional
+            A file in which progress is kept, and from which the same call resumes.
+        executor : concurrent.futures.Executor, optional
+            Where the samplers' chains run. It does not change the draws.
+        distributed : bool, default False
+            For the variational engines under ``torchrun``: ``events`` is this rank's share.
 
         Returns
         -------

@@ -20,16 +20,20 @@ if TYPE_CHECKING:
     from bayestpp.models.delayed_hawkes import DelayedHawkes
 
 
-def run(model: "DelayedHawkes", events: Events) -> Tensor:
-    """Run a resolved model's program, and return the value of its ``"events"`` site."""
-    priors = model.priors_for(events)
-    types, sequences = len(events.types), len(events.sequences)
+def run(
+    model: "DelayedHawkes", events: Events, sites: Sites | None = None, sequences: int = 0
+) -> Tensor:
+    """Run a resolved model's program, and return the value of its ``"events"`` site.
+
+    A guide that chooses the minibatch may say how many ``sequences`` the events stand for.
+    """
+    sites = sites or Sites(model.priors_for(events), events)
+    priors, types, sequences = sites.priors, len(events.types), sequences or len(events.sequences)
     knots = model.trend_knots
     allowed = model.candidates(events.types)
     source, target = np.nonzero(allowed)
     zero = torch.zeros(types, types, dtype=torch.float64)
 
-    sites = Sites(priors, events)
     sample, edge = sites.sample, sites.edge(allowed, model.graph is not None)
     baseline = sample("baseline", 1)
     branching = sample("branching", 2)

@@ -47,11 +47,21 @@ class Sites:
             return torch.ones(self.types, 1, dtype=torch.float64)
         roughness = self.sample("trend_roughness", 1)
         steps = pyro.sample("trend_steps", _standard_normal(self.types, len(knots) - 1))
-        logs = _walk(roughness, steps, time_shares(knots, self.events.duration))
+        shares, exponents = self.trend_terms(knots)
+        logs = _walk(roughness, steps, shares)
         trend = pyro.deterministic("trend", logs.exp(), event_dim=2)
-        exponents = double(pseudo_events(layout.streams_of(self.events, knots)))
-        pyro.factor("trend_floor", (exponents * logs).sum((-2, -1)))
+        pyro.factor("trend_floor", (double(exponents) * logs).sum((-2, -1)))
         return trend
+
+    def trend_terms(self, knots: Floats) -> tuple[Floats, Floats]:
+        """What the trend's prior takes from the events: its `time_shares` and `pseudo_events`."""
+        streams = layout.streams_of(self.events, knots)
+        return time_shares(knots, self.events.duration), pseudo_events(streams)
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether sequences have levels. A lone sequence's would repeat the baseline."""
+        return "level_sd" in self.priors and len(self.events.sequences) > 1
 
     def rhythm(self, periodic: tuple[Repeat, ...]) -> Tensor:
         """The ``[type, phase]`` steps of all periods in turn."""
@@ -69,8 +79,8 @@ class Sites:
         return pyro.deterministic("rhythm", torch.cat(logs, -1).exp(), event_dim=2)
 
     def level_spreads(self) -> tuple[Tensor, Tensor] | None:
-        """What `level` needs, if there are levels. A lone sequence's would repeat the baseline."""
-        if "level_sd" not in self.priors or len(self.events.sequences) == 1:
+        """What `level` needs, if there are levels."""
+        if not self.has_levels:
             return None
         return self.sample("level_sd", 1), self.sample("activity_sd", 1)
 

@@ -106,7 +106,7 @@ def geweke_draws(model, sweeps):
     events = bt.DelayedHawkes().simulate(truth, **shape, seed=0)
     model = model.resolve(events)
     (recorder,) = mcmc.start_chains(model, events, np.random.SeedSequence(0), 1)
-    mcmc.warm_up([recorder], 300, 1, lambda: None)
+    mcmc.warm_up([recorder], 300)
     chain = recorder.chain
     assert chain.tuning.fitted.any()
     assert chain.varying or chain.tuning.profile_share.any()
@@ -209,7 +209,7 @@ def test_what_a_chain_carries_equals_a_fresh_computation(resolution, lags):
     (recorder,) = mcmc.start_chains(
         bt.DelayedHawkes(3, lags=lags).resolve(events), events, np.random.SeedSequence(0), 1
     )
-    mcmc.warm_up([recorder], 100, 1, lambda: None)
+    mcmc.warm_up([recorder], 100)
     carried, fresh = recorder.chain.state, swap_events(recorder.chain, recorder.chain.streams).state
     assert carried.edge.sum() >= 3
     for source, target in np.argwhere(carried.edge):

@@ -73,7 +73,7 @@ def geweke_draws(names, fixed=None, **settings):
     events = replace(events, covariates=COVARIATES, origin=ORIGIN)
     model = model.resolve(events)
     (recorder,) = mcmc.start_chains(model, events, np.random.SeedSequence(0), 1)
-    mcmc.warm_up([recorder], 150, 1, lambda: None)
+    mcmc.warm_up([recorder], 150)
     chain, draws = recorder.chain, []
     for _ in range(SWEEPS):
         draws.append(sites.posterior_values(chain, recorder.names))

@@ -63,12 +63,12 @@ def settle_attention(trainer: Trainer, route: int) -> None:
     losses = _losses(
         without, tested, timeline, trainer.memory, background, pieces, trainer.sampling(0.7)
     )
-    evidence = losses * len(sizes) / len(pieces) - cost
+    evidence = trainer.ranks.total(losses * len(sizes) / len(pieces)) - cost
     steps = (sure | (chain.strength > 5 * chain.costs.hint)) & others
     share = np.where(steps @ steps, _GRANDPARENT_SHARE[route], _SHARE)
     # Where no edge into the target is sure, attention may only be fitting noise.
     least = np.where(sure.any(axis=0), _CLEAR_EVIDENCE[route], max(_CLEAR_EVIDENCE))
-    clear = evidence > least + share * trainer.events.counts
+    clear = evidence > least + share * trainer.counts
     kept = (size > 0) & (sure | clear)
     weights.close(route, ~kept)
     chain.priors.edge[kept] = chain.state.edge[kept] = trainer.guide.probability[kept] = 1

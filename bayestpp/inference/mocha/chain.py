@@ -28,7 +28,19 @@ class Given(NamedTuple):
 class GraphChain(Walker):
     """Its target is the posterior with the messages held, and long cycles' cost linearised."""
 
-    costs: Costs
+    CARRIED: tuple[str, ...] = (*Walker.CARRIED, "priors_edge", "given", "costs", "_per_time")
+    given: Given = None  # type: ignore[assignment]
+    costs: Costs = None  # type: ignore[assignment]
+    _per_time = 0.0
+
+    @property
+    def priors_edge(self) -> Floats:
+        """The edges' prior probabilities, some of which training raises to 1."""
+        return self.priors.edge
+
+    @priors_edge.setter
+    def priors_edge(self, probability: Floats) -> None:
+        self.priors.edge[:] = probability
 
     @property
     def strength(self) -> Floats:
@@ -43,6 +55,13 @@ class GraphChain(Walker):
     def place_all(self, settle: bool = True) -> None:
         """Recompute the background. The edges' rates are given."""
         self.place_background()
+
+    def resumed(self) -> None:
+        """Point the state at the given rates again."""
+        super().resumed()
+        if self.given:
+            self.state = self.state._replace(excitation=self.given.rate, mass=self.given.mass)
+        self.rebuild()  # Training reads the background between sweeps.
 
     def load(self, model: Mocha, given: Given) -> None:
         """Take what the networks give now."""

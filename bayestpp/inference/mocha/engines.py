@@ -1,21 +1,25 @@
 """MOCHA's engines. Each trains the networks, and then infers the graph given them."""
 
-from collections.abc import Callable
+import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
-from tqdm.auto import tqdm
 
 from bayestpp.data import Events
 from bayestpp.inference import sites
-from bayestpp.inference.diagnostics import check_convergence
+from bayestpp.inference.carried import Marks
+from bayestpp.inference.crew import Crew
+from bayestpp.inference.diagnostics import Convergence, check_convergence
 from bayestpp.inference.draws import Arrays, Draws, stack
 from bayestpp.inference.mocha.chain import GraphChain
 from bayestpp.inference.mocha.exact import ExactChain
 from bayestpp.inference.mocha.point import climb
-from bayestpp.inference.mocha.schedule import BATCH_SIZE, default_steps, train
+from bayestpp.inference.mocha.schedule import BATCH_SIZE, Schedule, default_steps
 from bayestpp.inference.mocha.training import Trainer
+from bayestpp.inference.recorder import Recorded, Recorder, collect, common_length
+from bayestpp.inference.run import Run
 from bayestpp.models.mocha.mocha import Mocha
 from bayestpp.models.mocha.network import DELAY_SITES
 from bayestpp.models.priors import double
@@ -26,20 +30,21 @@ from bayestpp.numerics.mocha.kernels import delayed_mixture
 from bayestpp.numerics.mocha.passes import points_for
 
 _WARMUP, _FIRST_DRAWS, _MOST_DRAWS = 40, 250, 1000
-_LEVEL_DRAWS, _LEVEL_VALUES = 100, 10_000_000  # The most to keep, for each chain.
+_LEVEL_DRAWS = 100  # The most to keep, for each chain.
 
 
-def _train(
+def plan_training(
     model: Mocha,
     events: Events,
-    seed: np.random.SeedSequence,
-    progress: bool,
-    steps: int | None,
-    batch_size: int,
-    valid: Events | None,
-    device: str,
+    run: Run,
     point: bool = False,
-) -> Trainer:
+    *,
+    steps: int | None = None,
+    batch_size: int = BATCH_SIZE,
+    valid: Events | None = None,
+    device: str = "cpu",
+) -> Schedule:
+    """The training that every engine begins with, at its start or where a checkpoint left it."""
     if not (events.counts.sum() and events.exposure):
         raise ValueError(
             "Mocha needs at least one scored event and some observed time. Give start= and end=."
@@ -50,37 +55,47 @@ def _train(
         torch.zeros(1, device=device)
     except (RuntimeError, AssertionError) as error:
         raise ValueError(f"device={device!r} cannot be used here: {error}") from error
-    trainer = Trainer(model, events, np.random.default_rng(seed), point, device)
-    steps, valid = (
-        steps or default_steps(events, batch_size),
-        valid.like(events) if valid is not None else None,
-    )
-    with tqdm(total=steps, desc="Training", unit="step", disable=not progress) as bar:
-        train(trainer, steps, batch_size, valid, bar)
-    trainer.linearise(points_for(trainer.timeline, 100_000, 2))
-    return trainer
+    trainer = Trainer(model, events, np.random.default_rng(run.seed), point, device, run.ranks)
+    steps = steps or default_steps(run.ranks.total(len(events)), batch_size)
+    valid = valid.like(events) if valid is not None else None
+    return run.keep("training", Schedule(trainer, steps, batch_size, valid))
 
 
-class _Record:
-    """A chain's draws, with its levels thinned."""
+def _record(trainer: Trainer, chains: list[GraphChain], run: Run) -> list[Recorder]:
+    return [
+        run.keep(f"chain {index}", Recorder(chain, trainer.names, most=_LEVEL_DRAWS))
+        for index, chain in enumerate(chains)
+    ]
 
-    def __init__(self, chain: GraphChain, names: list[str], expected_length: int) -> None:
-        room = int(np.clip(_LEVEL_VALUES // chain.state.level.size, 2, _LEVEL_DRAWS))
-        self.chain, self.names, self.stride = chain, names, -(-expected_length // room)
-        self.draws: list[Arrays] = []
-        self.levels: list[Arrays] = []
 
-    def extend(self, warmup: int, length: int, tick: Callable[[], object]) -> None:
-        for _ in range(warmup * self.chain.adapting):
-            self.chain.sweep()
-            tick()
-        self.chain.adapting = False
-        while len(self.draws) < length:
-            self.chain.sweep()
-            if len(self.draws) % self.stride == 0:
-                self.levels.append(self.chain.own_values()[0])
-            self.draws.append(sites.posterior_values(self.chain, self.names))
-            tick()
+def _extend(crew: Crew, recorders: list[Recorder], warmup: int, length: int) -> None:
+    crew.plan(recorders, warmup + length)
+    crew.advance(recorders, warmup)
+    for recorder in recorders:
+        recorder.chain.adapting = False
+    crew.advance(recorders, warmup + length)
+
+
+def _draw_graphs(trainer: Trainer, run: Run, warmup: int, draws: int) -> Recorded:
+    """Run the trainer's own chain, until it has the draws or is interrupted after some."""
+    recorders = _record(trainer, [trainer.whole.chain], run)
+    try:
+        with Crew(run, name="Drawing graphs") as crew:
+            _extend(crew, recorders, warmup, draws)
+    except KeyboardInterrupt:
+        if not common_length(recorders):
+            raise
+        run.wind_up()
+    return collect(recorders)
+
+
+def _draw_guide(trainer: Trainer, draws: int) -> Arrays:
+    """Draws of the guide, with all that it leaves to the chain at the chain's position."""
+    guide, rng = trainer.guide, trainer.rng
+    posterior = stack([[sites.posterior_values(trainer.chain, trainer.names)] * draws])
+    edge = rng.random(posterior["edge"].shape) < guide.probability
+    drawn = guide.sample(rng, (1, draws), ("baseline", "branching"))
+    return posterior | drawn | {"edge": edge.astype(np.int8)}
 
 
 def _delays(trainer: Trainer, values: Arrays) -> Floats:
@@ -99,108 +114,109 @@ def _delays(trainer: Trainer, values: Arrays) -> Floats:
     return means * trainer.scales.unit * np.where((stretch > 0) & (stretch < np.inf), stretch, 1.0)
 
 
-def _finish(trainer: Trainer, posterior: Arrays, by_sequence: Arrays, stride: int) -> Draws:
+def _finish(trainer: Trainer, posterior: Arrays, **more: Any) -> Draws:
     model, shape = trainer.model(), posterior["edge"].shape[:2]
     assert model.network is not None
     posterior["branching"] = posterior["branching"] * posterior["edge"]
     if model.lags:
-        posterior |= trainer.guide.delay_draws(trainer.rng, shape)
+        posterior |= trainer.guide.sample(trainer.rng, shape, DELAY_SITES)
         posterior["delay"] = _delays(trainer, posterior)
+    posterior = trainer.ranks.lead(lambda: posterior)
     weights = {
         name: value.detach().cpu().clone() for name, value in trainer.weights.named(True).items()
     }
-    network = model.network._replace(weights=weights)
     return Draws(
         posterior=posterior,
-        by_sequence=by_sequence,
-        kept=np.arange(0, shape[1], stride),
         sample_stats={"edges": posterior["edge"].sum(axis=(2, 3))},
         losses=np.array(trainer.losses),
-        model=replace(model, network=network),
+        model=replace(model, network=model.network._replace(weights=weights)),
+        **more,
     )
 
 
-def run_svi(
-    model: Mocha,
-    events: Events,
-    seed: np.random.SeedSequence,
-    progress: bool,
-    *,
-    steps: int | None = None,
-    batch_size: int = BATCH_SIZE,
-    valid: Events | None = None,
-    device: str = "cpu",
-    draws: int = 400,
-) -> Draws:
+def run_svi(model: Mocha, events: Events, run: Run, *, draws: int = 400, **training: Any) -> Draws:
     """Draw the graph from its conditional law, with the messages at their mean."""
-    trainer = _train(model, events, seed, progress, steps, batch_size, valid, device)
-    record = _Record(trainer.chain, trainer.names, draws)
-    with tqdm(
-        total=_WARMUP + draws, desc="Drawing graphs", unit="sweep", disable=not progress
-    ) as bar:
-        record.extend(_WARMUP, draws, bar.update)
-    return _finish(trainer, stack([record.draws]), stack([record.levels]), record.stride)
+    schedule = plan_training(model, events, run, **training)
+    trainer, levels = schedule.trainer, {}
+
+    def draw() -> Recorded:
+        drawn = _draw_graphs(trainer, run.alone(), _WARMUP, draws)
+        levels.update(drawn.levels)
+        return drawn._replace(levels=dict.fromkeys(levels, np.empty(0)), lags=[])
+
+    try:
+        schedule.train(run)
+        drawn = run.ranks.lead(draw)
+    except KeyboardInterrupt:
+        if not (trainer.losses and run.in_step):
+            raise
+        run.wind_up()
+        return _finish(trainer, _draw_guide(trainer, draws))
+    own = {name: trainer.whole.deal(levels.get(name), 2) for name in drawn.levels}
+    return _finish(trainer, drawn.posterior, by_sequence=own, kept=drawn.kept)
 
 
-def run_map(
-    model: Mocha,
-    events: Events,
-    seed: np.random.SeedSequence,
-    progress: bool,
-    *,
-    steps: int | None = None,
-    batch_size: int = BATCH_SIZE,
-    valid: Events | None = None,
-    device: str = "cpu",
-) -> Draws:
+def run_map(model: Mocha, events: Events, run: Run, **training: Any) -> Draws:
     """Keep the edges that are likelier than not, and climb to the mode of their strengths."""
-    trainer = _train(model, events, seed, progress, steps, batch_size, valid, device, True)
-    record = _Record(trainer.chain, trainer.names, _WARMUP)
-    record.extend(_WARMUP // 2, _WARMUP, lambda: None)
+    schedule = plan_training(model, events, run, True, **training)
+    schedule.train(run)
+    trainer = schedule.trainer
+    drawn = _draw_graphs(trainer, run, _WARMUP // 2, _WARMUP)
     point, levels = (
-        {name: values.mean(axis=(0, 1)) for name, values in stack([part]).items()}
-        for part in (record.draws, record.levels)
+        {name: values.mean(axis=(0, 1)) for name, values in part.items()}
+        for part in (drawn.posterior, drawn.levels)
     )
     point["edge"] = (point["edge"] > 0.5).astype(np.int8)
-    point |= climb(trainer, point | levels)
-    return _finish(trainer, stack([[point]]), stack([[levels]]), 1)
+    if not run.interrupted:
+        point |= climb(trainer, point | levels)
+    return _finish(trainer, stack([[point]]), by_sequence=stack([[levels]]))
 
 
 def run_mcmc(
     model: Mocha,
     events: Events,
-    seed: np.random.SeedSequence,
-    progress: bool,
+    run: Run,
     *,
-    steps: int | None = None,
-    batch_size: int = BATCH_SIZE,
-    valid: Events | None = None,
-    device: str = "cpu",
     chains: int = 4,
     warmup: int = 100,
     draws: int | None = None,
+    **training: Any,
 ) -> Draws:
     """Sample the graph exactly, given the networks. Without ``draws``, until it has converged."""
-    trainer = _train(model, events, seed, progress, steps, batch_size, valid, device)
+    schedule = plan_training(model, events, run, **training)
+    schedule.train(run)
+    trainer = schedule.trainer
     trainer.weights.move_to("cpu")
-    sampling = trainer.sampling(points_for(trainer.timeline, 100_000, 8))
-    frozen, records = freeze(trainer.dynamics(), trainer.timeline, sampling), []
-    for own in seed.spawn(chains):
-        chain = ExactChain(
-            model, trainer.chain, frozen, trainer.effects, np.random.default_rng(own)
-        )
-        records.append(_Record(chain, trainer.names, draws or _MOST_DRAWS // 2))
-    length = draws or _FIRST_DRAWS
-    with tqdm(desc="Sampling", unit="sweep", disable=not progress) as bar:
-        while True:
-            bar.total = chains * (warmup + length)
-            for record in records:
-                record.extend(warmup, length, bar.update)
-            posterior = stack([record.draws for record in records])
-            posterior["branching"] *= posterior["edge"]
-            convergence = check_convergence(posterior, events.types)
-            if draws or convergence.converged or length >= _MOST_DRAWS:
-                break
-            length += _FIRST_DRAWS
-    levels = stack([record.levels for record in records])
-    return replace(_finish(trainer, posterior, levels, records[0].stride), convergence=convergence)
+    # A copy of the generator, so that a resumed fit integrates at the same points.
+    sampling = copy.deepcopy(trainer.sampling(points_for(trainer.timeline, 100_000, 8)))
+    frozen = freeze(trainer.dynamics(), trainer.timeline, sampling)
+    rngs = map(np.random.default_rng, run.seed.spawn(chains))
+    recorders = _record(
+        trainer,
+        [ExactChain(model, trainer.chain, frozen, trainer.effects, rng) for rng in rngs],
+        run,
+    )
+
+    def diagnose() -> tuple[Recorded, Convergence]:
+        drawn = collect(recorders)
+        drawn.posterior["branching"] *= drawn.posterior["edge"]
+        return drawn, check_convergence(drawn.posterior, events.types)
+
+    marks = run.keep("marks", Marks(length=draws or _FIRST_DRAWS))
+    try:
+        with Crew(run) as crew:
+            while True:
+                _extend(crew, recorders, warmup, marks.length)
+                drawn, convergence = diagnose()
+                if draws or convergence.converged or marks.length >= _MOST_DRAWS:
+                    break
+                marks.length += _FIRST_DRAWS
+    except KeyboardInterrupt:
+        if not common_length(recorders):
+            raise
+        run.wind_up()
+        drawn, convergence = diagnose()
+    run.interrupts.answer()
+    return _finish(
+        trainer, drawn.posterior, by_sequence=drawn.levels, kept=drawn.kept, convergence=convergence
+    )

@@ -4,9 +4,13 @@ A strength also changes the messages that pass along its edge. The linear chain 
 here its moves are proposals, which a second test accepts by the exact posterior.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
+from bayestpp.inference.chain import Walker
+from bayestpp.inference.interrupts import check_stop
 from bayestpp.inference.mocha.chain import GraphChain
 from bayestpp.models.mocha.mocha import Mocha
 from bayestpp.numerics.compiled import Floats, Ints
@@ -21,6 +25,8 @@ _ACCEPTED = 0.6
 class ExactChain(GraphChain):
     """Starts from a scattered copy of a linear chain."""
 
+    CARRIED = (*Walker.CARRIED, "costs", "_group")
+
     def __init__(
         self,
         model: Mocha,
@@ -30,7 +36,7 @@ class ExactChain(GraphChain):
         rng: np.random.Generator,
     ) -> None:
         super().__init__(start.streams, start.priors, rng)
-        self.model, self.frozen, self.effects = model, frozen, effects
+        self.model, self._start, self.frozen, self.effects = model, start, frozen, effects
         self._target = frozen.timeline.type[effects]
         self._group = float(len(start.state.edge))  # How many targets a proposal moves.
         self.copy_from(start)
@@ -38,6 +44,21 @@ class ExactChain(GraphChain):
         self.load(model, start.given)
         self._scatter()
         self._exact = self._evaluate()
+
+    def resumed(self) -> None:
+        """Leave the buffers until the next step, which may be taken elsewhere."""
+        Walker.resumed(self)
+
+    def rebuild(self) -> None:
+        """Compute the background and the exact rates afresh."""
+        super().rebuild()
+        self._exact = self._evaluate()
+
+    def _arguments(self) -> tuple:
+        # Neither the priors, which are tabulated, nor the networks need to travel.
+        model = replace(self.model, priors={}, network=None)
+        frozen = self.frozen._replace(dynamics=self.frozen.dynamics._replace(scorer=None))
+        return model, self._start, frozen, self.effects, np.random.default_rng(0)
 
     def _scatter(self) -> None:
         """Flip some doubtful gates, and move the strengths by about two deviations."""
@@ -79,6 +100,7 @@ class ExactChain(GraphChain):
         state, types = self.state, len(self.state.edge)
         excess = self._excess(self._exact)
         for targets in np.array_split(self.rng.permutation(types), round(types / self._group)):
+            check_stop()
             before = state.edge.copy(), state.values.copy()
             self.update_edges(targets, flips)
             exact = self._evaluate()

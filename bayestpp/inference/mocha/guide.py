@@ -1,6 +1,6 @@
 """The variational law of MOCHA's gates, strengths, baselines and delays."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pyro
@@ -23,6 +23,8 @@ class MochaGuide:
     Given a closed gate, the edge's variables follow their priors and so cost nothing. With
     ``point``, the guide is its centre alone, which makes SVI find a mode.
     """
+
+    CARRIED = ("probability", "loc", "log_scale")
 
     def __init__(self, priors: Mapping[str, Distribution], types: int, point: bool) -> None:
         self.point, self.probability = point, np.ones((types, types))
@@ -89,15 +91,17 @@ class MochaGuide:
                 self.log_scale[name].copy_(double(np.log(relative_spread)))
 
     @torch.no_grad()
-    def delay_draws(self, rng: np.random.Generator, shape: tuple[int, ...]) -> dict[str, Floats]:
-        """Draws of the variables that shape the kernels, with a leading ``shape``."""
-        size, centre = (*shape, *self.probability.shape), self.centre()
+    def sample(
+        self, rng: np.random.Generator, shape: tuple[int, ...], names: Iterable[str]
+    ) -> dict[str, Floats]:
+        """Draws of some variables, with a leading ``shape``."""
+        centre = self.centre()
         return {
             name: as_array(self._draw(name, torch.from_numpy(rng.standard_normal(size)))[0])
             if name in self.links
             else np.broadcast_to(as_array(centre[name]), size).copy()
-            for name in DELAY_SITES
-            if name in self.priors
+            for name in names
+            for size in [(*shape, *centre[name].shape)]
         }
 
     @torch.no_grad()

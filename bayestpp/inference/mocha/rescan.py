@@ -43,7 +43,8 @@ def _gains(trainer: Trainer, densities: Floats) -> Floats:
         share = kernels * scale[..., None] * per_effect[:, target]
         for gain, effects in zip(gains, _TRIED_EFFECTS, strict=True):
             gain.index_add_(1, target, (effects * share).log1p() * ties[:, None])
-    return (as_array(gains) - np.reshape(_TRIED_EFFECTS, (-1, 1, 1, 1))).max(axis=0)
+    total = trainer.ranks.total(as_array(gains))
+    return (total - np.reshape(_TRIED_EFFECTS, (-1, 1, 1, 1))).max(axis=0)
 
 
 def rescan(trainer: Trainer, pairs: np.ndarray) -> bool:

@@ -26,6 +26,11 @@ _INDEPENDENT = 0.6
 class Weights:
     """All trainable weights as one vector, with its running average."""
 
+    CARRIED = (
+        *("fixed", "vector", "average", "information", "precision"),
+        *("_mean", "_square", "_steps", "_measured"),
+    )
+
     def __init__(self, shapes: Mapping[str, Shape], rng: np.random.Generator, device: str) -> None:
         first = {name: value.to(device) for name, value in first_weights(shapes, rng).items()}
         self.fixed = {name: first.pop(name) for name in FIXED}

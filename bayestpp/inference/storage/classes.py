@@ -7,6 +7,8 @@ from bayestpp.data import Events
 from bayestpp.data.grids import Intervals
 from bayestpp.inference.diagnostics import Convergence
 from bayestpp.inference.draws import Draws
+from bayestpp.inference.mocha.chain import Given
+from bayestpp.inference.shift_law import Guess
 from bayestpp.inference.variational.encoders import EdgeSketch
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.lag_by import Covariate
@@ -18,6 +20,8 @@ from bayestpp.models.periodic import Repeat
 from bayestpp.models.priors import Distribution
 from bayestpp.numerics.gap_points import Hazard
 from bayestpp.numerics.mocha.scorers import Frame
+from bayestpp.numerics.sampler.gate_moves import Costs
+from bayestpp.numerics.sampler.proposals import Births, Tuning
 
 
 class UnstoredPrior(dist.TorchDistribution):
@@ -44,19 +48,24 @@ class UnstoredPrior(dist.TorchDistribution):
 RECORDS: dict[str, type] = {
     kind.__name__: kind
     for kind in (
+        Births,
         Convergence,
+        Costs,
         Covariate,
         DelayedHawkes,
         Draws,
         EdgeSketch,
         Events,
         Frame,
+        Given,
+        Guess,
         Hazard,
         Intervals,
         Mocha,
         Network,
         Repeat,
         Scales,
+        Tuning,
     )
 }
 """Dataclasses and named tuples, which are stored field by field."""

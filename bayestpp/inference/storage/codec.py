@@ -15,12 +15,13 @@ class Encoding:
     ----------
     arrays : dict
         The arrays that the trees name, apart from those ``placed`` elsewhere, which are by ``id``.
+        If they are ``shared``, an array that occurs twice is named once.
     as_text : set of str
         The classes that have no form, whose instances were stored as their text.
     """
 
-    def __init__(self, placed: Mapping[int, str] | None = None) -> None:
-        self._placed = placed or {}
+    def __init__(self, placed: Mapping[int, str] | None = None, shared: bool = False) -> None:
+        self._placed, self._shared = dict(placed or {}), shared
         self.arrays: dict[str, np.ndarray] = {}
         self.as_text: set[str] = set()
 
@@ -32,6 +33,8 @@ class Encoding:
             name = self._placed.get(id(value))
             if name is None:
                 self.arrays[name := str(len(self.arrays))] = value
+                if self._shared:
+                    self._placed[id(value)] = name
             return ["array", name]
         if name := form_of(value):
             return [name, *map(self.encode, FORMS[name].split(value))]

@@ -66,6 +66,8 @@ class HawkesGuide(nn.Module):
         With its ``max_lag`` and ``knots`` settled, which makes it the faster one to pass to SVI.
     """
 
+    CARRIED = ("_name", "_queue", "_chain", "_encoder_law")
+
     def __init__(
         self,
         model: DelayedHawkes,
@@ -84,10 +86,8 @@ class HawkesGuide(nn.Module):
         events = model.prepare(events)
         self.model, self._events = model.resolve(events), events
         seed = int(torch.randint(2**62, ())) if seed is None else seed
-        start = find_start(
-            self.model,
-            events,
-            seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed),
+        start = self._find_start(
+            seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
         )
         self.population, self._chain, self._rng = Population(start), start.chain, start.chain.rng
         self._name = f"hawkes_guide_{uuid.uuid4().hex}"
@@ -96,7 +96,7 @@ class HawkesGuide(nn.Module):
         covered = np.zeros(start.share.shape, dtype=bool)
         covered[pairs] = True
         self._columns = np.flatnonzero(covered[self._candidates])
-        sequences = len(events.sequences)
+        sequences = self._plate_size = len(events.sequences)
         self.batch_size = min(
             batch_size or math.ceil(sequences / max(round(len(events) / _BATCH_EVENTS), 1)),
             sequences,
@@ -111,6 +111,10 @@ class HawkesGuide(nn.Module):
         elif model.lags == "sequence" and not self._exact and len(pairs[0]):
             lags = start.chain.state.sequence_lag[pairs].T
             self.lags = FreeLags(family, self._population_law(start.values), lags.copy())
+
+    def program(self, events: Events) -> Tensor:
+        """Run the model that this guide is for."""
+        return self.model(events)
 
     def temper(self, beta: float) -> None:
         """Tell the exact conditionals the ELBO's ``beta``. The guide cannot run before it knows."""
@@ -130,9 +134,7 @@ class HawkesGuide(nn.Module):
         sample = self.population(gates)
         self._population_sites(sample, gates)
         batch = self._next_batch()
-        with pyro.plate(
-            "sequence", len(events.sequences), subsample=torch.from_numpy(batch), dim=-1
-        ):
+        with pyro.plate("sequence", self._plate_size, subsample=torch.from_numpy(batch), dim=-1):
             if self._chain.varying or self._chain.priors.levels:
                 self._sequence_sites(sample, self._draw(sample, gates), batch)
 
@@ -169,6 +171,18 @@ class HawkesGuide(nn.Module):
             self.lags.population = self._population_law(
                 self.sample_population()[0], self.lags.population
             )
+
+    def _find_start(self, seed: np.random.SeedSequence) -> Start:
+        return find_start(self.model, self._events, seed)
+
+    @property
+    def _encoder_law(self) -> FamilyLaw | None:
+        return self.lags.population if isinstance(self.lags, Encoder) else None
+
+    @_encoder_law.setter
+    def _encoder_law(self, law: FamilyLaw) -> None:
+        if isinstance(self.lags, Encoder):
+            self.lags.population = law
 
     def _draw(self, sample: Sample, gates: Tensor) -> Arrays:
         """A sample in the form of the sampler's draws."""
@@ -319,9 +333,7 @@ class HawkesGuide(nn.Module):
 
     def _sketch(self, start: Start) -> EdgeSketch:
         pairs, values, streams = self.population.pairs, start.values, start.chain.streams
-        usual = (
-            values["baseline"] + (1 + self._events.counts) / (self._events.exposure or 1.0)
-        ) / 2
+        usual = (values["baseline"] + start.rate) / 2
         height = values["branching"] * values["decay"] / usual
         return EdgeSketch(
             pairs[0],

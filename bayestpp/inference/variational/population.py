@@ -117,7 +117,7 @@ class Population(nn.Module):
             torch.from_numpy(start.share[self.pairs]).clamp(0.2, 0.95).logit()
         )
         # With an edge off, the baseline rises by this much in logs, to take up most of its events.
-        background = start.values["baseline"] * start.chain.state.exposure
+        background = start.values["baseline"] * start.exposure
         movable = "baseline" in start.priors and not hasattr(
             start.priors["baseline"].support, "upper_bound"
         )

@@ -30,6 +30,10 @@ class Start(NamedTuple):
     """``[source, target]``: how often the edge was on."""
     effects: np.ndarray
     """``[source, target]``: the edge's expected number of effects."""
+    exposure: np.ndarray
+    """By type, the integral of the background's shape."""
+    rate: np.ndarray
+    """Each type's mean rate."""
 
 
 def find_start(model: DelayedHawkes, events: Events, seed: np.random.SeedSequence) -> Start:
@@ -55,16 +59,16 @@ def find_start(model: DelayedHawkes, events: Events, seed: np.random.SeedSequenc
         if chain.rhythms:
             values["rhythm"] = np.log(chain.rhythms.heights + 1e-300)
         visited.append(values | {"edge": state.edge.copy(), "trend": np.log(state.trend + 1e-300)})
+    chain.forget()
     draws = {name: np.array([values[name] for values in visited[-_KEPT:]]) for name in visited[0]}
     edge = draws.pop("edge")
     share = edge.mean(axis=0)
     for name in [*filter(sites.is_by_pair, names), "effects"]:
         draws[name] = np.where(sites.over(edge | (share == 0), draws[name]), draws[name], np.nan)
     values = {name: np.array(np.nanmedian(rows, axis=0)) for name, rows in draws.items()}
-    priors = {
-        name: scalar_law(recorder.sites[name]["fn"]) for name in names if name in recorder.latent
-    }
+    priors = {name: scalar_law(recorder.laws[name]) for name in names if name in recorder.latent}
     # The data say nothing of a source that never occurs, so its edges must keep their prior.
     silent = events.offsets[:, -1] == events.offsets[:, 0]
     share[silent] = np.maximum(share[silent], 0.25 * (chain.priors.edge[silent] != 0))
-    return Start(chain, priors, values, draws, share, values.pop("effects"))
+    rate, exposure = (1 + events.counts) / (events.exposure or 1.0), chain.state.exposure.copy()
+    return Start(chain, priors, values, draws, share, values.pop("effects"), exposure, rate)

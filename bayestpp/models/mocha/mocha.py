@@ -161,6 +161,8 @@ class Mocha(Model):
             For the draws of the graph.
         device : str, optional
             Where the networks train, such as ``"cuda"``.
+        checkpoint, executor, distributed
+            As for `DelayedHawkes.fit`.
         """
         from bayestpp.fitting import fit  # The one import that reaches forward.
 
