@@ -21,8 +21,21 @@ _READING = (
     "time_format",
     "decimal",
     "encoding",
+    "sheet",
+    "at_risk",
+    "once",
 )
-_MODEL = ("max_lag", "lags", "lag_family", "onset", "baseline", "knots", "graph", "forbid")
+_MODEL: tuple[str, ...] = (
+    "max_lag",
+    "lags",
+    "lag_family",
+    "onset",
+    "baseline",
+    "knots",
+    "graph",
+    "forbid",
+)
+_MODEL += ("exogenous", "lag_by", "periodic")
 _MOCHA = ("max_order", "acyclicity", "sparsity", "scorer", "dynamic")
 _ENGINE = (
     "method",
@@ -52,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
         "fit", help="fit a table of events", description="Fit a table with one row per event."
     )
     demo = commands.add_parser("demo", help="fit the bundled flights, whose true delays are known")
-    fit.add_argument("file", type=Path, help="CSV, gzip or Parquet")
+    fit.add_argument("file", type=Path, help="CSV, gzip, Parquet or an Excel workbook")
     fit.add_argument(
         "--out", type=Path, required=True, help="folder for report.html, the tables and the fit"
     )
@@ -84,6 +97,21 @@ def _parser() -> argparse.ArgumentParser:
         "--decimal", choices=(".", ","), metavar="MARK", help="decimal mark, for ambiguous numbers"
     )
     table.add_argument("--encoding", help="the file's text encoding")
+    table.add_argument("--sheet", help="a workbook's sheet, if several have the columns")
+    table.add_argument(
+        "--at-risk",
+        metavar="FILE",
+        help="table of sequence, type, start, end: when types can occur",
+    )
+    label: dict[str, Any] = {"action": "append", "metavar": "TYPE"}
+    table.add_argument("--once", help="a type that occurs at most once; may be repeated", **label)
+    table.add_argument(
+        "--align",
+        nargs=2,
+        action="append",
+        metavar=("TYPE", "PLACE"),
+        help="a type that is recorded at the middle or the end of its tick; may be repeated",
+    )
 
     model = fit.add_argument_group("the model (defaults first)")
     model.add_argument("--model", choices=("hawkes", "mocha"), default="hawkes")
@@ -102,6 +130,17 @@ def _parser() -> argparse.ArgumentParser:
         "--edge", dest="graph", help="a known edge; repeat it to give the whole graph", **pair
     )
     model.add_argument("--forbid", help="a pair to rule out; may be repeated", **pair)
+    model.add_argument("--exogenous", help="a treatment or policy; may be repeated", **label)
+    model.add_argument(
+        "--lag-by", action="append", metavar="COLUMN", help="a covariate that shifts the lags"
+    )
+    model.add_argument(
+        "--periodic",
+        action="append",
+        type=_number_or_text,
+        metavar="PERIOD",
+        help="day, week or a number: the baseline repeats with it",
+    )
 
     mocha = fit.add_argument_group("with --model mocha")
     mocha.add_argument("--max-order", type=int, help="the most edges in a path (default: 2)")
@@ -157,10 +196,12 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.command == "demo":
         model, events = bt.DelayedHawkes(max_lag=480), bt.load_flights()
     else:
-        if arguments.file.resolve() in [(arguments.out / name).resolve() for name in FILES]:
-            raise ValueError(f"The results would overwrite {arguments.file}. Choose another --out.")
+        for path in map(Path, filter(None, (arguments.file, arguments.at_risk))):
+            if path.resolve() in [(arguments.out / name).resolve() for name in FILES]:
+                raise ValueError(f"The results would overwrite {path}. Choose another --out.")
         model = _model(arguments)
-        events = bt.read_events(arguments.file, **_given(arguments, _READING))
+        more = {"align": dict(arguments.align or ()), "covariates": arguments.lag_by}
+        events = bt.read_events(arguments.file, **_given(arguments, _READING), **more)
     arguments.out.mkdir(parents=True, exist_ok=True)
     print(events, end="\n\n", flush=True)
     fit = model.fit(events, progress=not arguments.quiet, **_given(arguments, _ENGINE))

@@ -143,3 +143,17 @@ def test_fit_reaches_mocha(table, tmp_path, capsys):
     assert "Fit of Mocha" in capsys.readouterr().out
     edge = pd.read_csv(tmp_path / "out" / "edges.csv").iloc[0]
     assert (edge["target"], edge["delay"]) == ("$x^$", pytest.approx(2, rel=0.25))
+
+
+def test_fit_takes_a_studys_options(table, tmp_path, capsys):
+    frame = pd.read_csv(table)
+    frame.assign(arm=frame["stay"] % 2).to_csv(table, index=False)
+    spells = pd.DataFrame({"stay": range(40), "type": "$x^$", "start": 0, "end": 40})
+    spells.to_csv(tmp_path / "spells.csv", index=False)
+    options = "--sequence stay --start 0 --end 40 --max-lag 4 --chains 1 --draws 30 --warmup 30 "
+    options += f"--exogenous =1+1 --lag-by arm --periodic 10 --at-risk {tmp_path / 'spells.csv'}"
+    assert main(["fit", str(table), "--out", str(tmp_path / "out"), *options.split()]) == 0
+    assert "at risk in intervals" in capsys.readouterr().out
+    assert pd.read_csv(tmp_path / "out" / "edges.csv")["target"].unique().tolist() == ["$x^$"]
+    assert len(pd.read_csv(tmp_path / "out" / "contrasts.csv"))
+    assert "rhythm" in bt.load(tmp_path / "out" / "posterior.nc").idata.posterior

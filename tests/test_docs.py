@@ -24,6 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayestpp.exceptions.Convergence
         "docs/mocha.md",
         "docs/engines.md",
         "docs/results.md",
+        "docs/predictions.md",
         "docs/saving.md",
         "docs/scaling.md",
         "docs/plots.md",

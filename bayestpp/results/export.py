@@ -13,26 +13,24 @@ from bayestpp.results.fit import Fit
 from bayestpp.results.hawkes_fit import HawkesFit
 from bayestpp.results.plots.canvas import MOST_ROWS
 
-FILES = ("report.html", "edges.csv", "posterior.nc", "graph.png", "lags.csv")
+FILES = ("report.html", "edges.csv", "posterior.nc", "graph.png", "lags.csv", "contrasts.csv")
 
 
 def write_results(fit: Fit, folder: Path) -> list[str]:
-    """Write `FILES`, the last only for sequence lags, and return the names written.
+    """Write those of `FILES` that the fit has, and return their names.
 
     Earlier files are replaced only once all the new ones are complete.
     """
-    writers: list[Callable[[Path], None]] = [
-        fit.report,
-        partial(write_table, fit.edges()),
-        fit.save,
-        partial(_write_figure, fit),
-    ]
+    jobs = fit.report, partial(write_table, fit.edges()), fit.save, partial(_write_figure, fit)
+    writers: dict[str, Callable[[Path], None]] = dict(zip(FILES, jobs, strict=False))
     if isinstance(fit, HawkesFit) and fit.model.lags == "sequence":
-        writers.append(partial(write_table, fit.lags()))
+        writers["lags.csv"] = partial(write_table, fit.lags())
+    if isinstance(fit, HawkesFit) and fit.model.lag_by:
+        writers["contrasts.csv"] = partial(write_table, fit.contrasts())
     with ExitStack() as drafts:
-        for name, write in zip(FILES, writers, strict=False):
+        for name, write in writers.items():
             write(drafts.enter_context(replacing(folder / name)))
-    return list(FILES[: len(writers)])
+    return list(writers)
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
