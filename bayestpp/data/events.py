@@ -21,8 +21,8 @@ from bayestpp.data.units import convert, describe, standard_unit
 from bayestpp.exceptions import DataWarning
 from bayestpp.numerics.ragged import cells_of, gather
 
-_TYPES_SHOWN = 12
-_BY_TYPE = ("resolution", "align", "once", "exogenous")
+_TYPES_SHOWN, _SCHEDULED_GAPS = 12, 4
+_BY_TYPE = ("resolution", "align", "once", "exogenous", "stated", *risks.CONVENTIONS)
 _BY_SEQUENCE = ("sequences", "duration", "origin", "has_end", "opens")
 
 
@@ -55,6 +55,8 @@ class Events:
         When scoring begins: 0, or the time of a `split`.
     resolution : numpy.ndarray, shape (D,)
         Each type's tick, 0 if exact.
+    stated : numpy.ndarray, shape (D,)
+        Whether that was given, and not inferred.
     phase : numpy.ndarray, shape (D, S)
         Tick boundaries lie at ``phase + k * tick``, with ``0 <= phase < tick``; 0 if exact.
     align : numpy.ndarray, shape (D,)
@@ -63,6 +65,9 @@ class Events:
         The types that occur at most once, and those that a model has marked as not its own.
     risk : Intervals or None
         The ``at_risk`` table, in recorded time since the window's start.
+    at_ends, at_starts, ends_spell : numpy.ndarray, shape (D,)
+        Whether any events were recorded at the ends of those intervals, any in their first ticks,
+        and most at their ends. They are read once, so that no part of the events differs in them.
     covariates : pandas.DataFrame
         By sequence.
     unit : str or None
@@ -79,11 +84,15 @@ class Events:
     has_end: np.ndarray
     opens: np.ndarray
     resolution: np.ndarray
+    stated: np.ndarray
     phase: np.ndarray
     align: np.ndarray
     once: np.ndarray
     exogenous: np.ndarray
     risk: Intervals | None
+    at_ends: np.ndarray
+    at_starts: np.ndarray
+    ends_spell: np.ndarray
     covariates: pd.DataFrame
     unit: str | None
 
@@ -203,7 +212,9 @@ class Events:
             align=np.zeros(type_count),
             once=np.zeros(type_count, bool),
             exogenous=np.zeros(type_count, bool),
+            stated=np.ones(type_count, bool),
             risk=None,
+            **risks.no_conventions(type_count),
             covariates=pd.DataFrame(index=pd.RangeIndex(sequence_count)),
             unit=standard_unit(unit),
         )
@@ -227,17 +238,29 @@ class Events:
         """False for history and exogenous events, which excite but are not themselves modelled."""
         scored = self.time >= 0 if self.has_start else self.time > 0
         if self.opens.any():
-            scored &= self.time >= self.opens[cells_of(self.offsets)[1]]
+            start = self.time + self._by_event(1e-6 * self.resolution)
+            scored &= start >= self.opens[cells_of(self.offsets)[1]]
         return scored & ~self._by_event(self.exogenous) if self.exogenous.any() else scored
 
     @cached_property
-    def spells(self) -> tuple[Intervals, np.ndarray]:
-        """The at-risk intervals in true time, and by type whether an event ends its interval."""
+    def spells(self) -> Intervals:
+        """The at-risk intervals in true time."""
         if self.risk is None:
-            return risks.always(self.phase.shape), np.zeros(len(self.types), bool)
+            return risks.always(self.phase.shape)
         return risks.in_true_time(
-            self.risk, self.recorded, self.offsets, self.resolution, self.shift
+            self.risk, self.resolution, self.shift, self.at_ends, self.at_starts
         )
+
+    @cached_property
+    def closed(self) -> np.ndarray:
+        """For each event, the row of the `spells` that it ends, or -1."""
+        rows = risks.closed_by(self.spells, self.time, self.offsets, self.resolution)
+        return np.where(self._by_event(self.ends_spell), rows, -1)
+
+    @property
+    def final(self) -> np.ndarray:
+        """Marks the events after which their type is no longer at risk."""
+        return self._by_event(self.once) | (self.ends_spell.any() and self.closed >= 0)
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -248,12 +271,18 @@ class Events:
 
     @cached_property
     def intervals(self) -> Intervals:
-        """When each type is observed, and can occur, in each sequence."""
-        low, high = self.bounds
+        """When each type is observed, and can occur, in each sequence.
+
+        A `final` event comes about halfway through its tick, so the other half does not count.
+        """
+        (low, high), half = self.bounds, self.resolution / 2
         if self.risk is None and not (self.once | self.exogenous).any():
             return single_intervals(low, high)
-        high = np.minimum(high, self.first_times() + self.resolution[:, None])
-        return risks.clipped(self.spells[0], low, np.where(self.exogenous[:, None], low, high))
+        ends, closing = self.spells.high.copy(), self.closed >= 0
+        ends[self.closed[closing]] = (self.time + self._by_event(half))[closing]
+        high = np.minimum(high, self.first_times() + half[:, None])
+        high = np.where(self.exogenous[:, None], low, high)
+        return risks.clipped(self.spells._replace(high=ends), low, high)
 
     def first_times(self) -> np.ndarray:
         """``[type, sequence]``: when a type that occurs `once` did so, and otherwise infinity."""
@@ -326,6 +355,8 @@ class Events:
     ) -> tuple[Self, Self]:
         """Split by time: the events before, and those after with the earlier ones as history.
 
+        On a clock, the cut moves back to the start of the coarsest tick that holds it.
+
         Parameters
         ----------
         at : number, date-time or duration
@@ -341,12 +372,16 @@ class Events:
             if share is None
             else _checked_share(share) * self.duration
         )
+        coarsest = self.resolution.argmax()
+        if tick := self.resolution[coarsest]:
+            cut = self.phase[coarsest] + tick * np.floor((cut - self.phase[coarsest]) / tick + 1e-6)
         opens = np.where(cut > self.duration, np.inf, np.maximum(cut, self.opens))
         return self.until(cut), replace(self, opens=opens)
 
     def until(self, cut: np.ndarray) -> Self:
         """The events before each sequence's own time since its start, where its window ends."""
-        kept = np.flatnonzero(self.time < cut[cells_of(self.offsets)[1]])
+        start = self.time + self._by_event(1e-6 * self.resolution)
+        kept = np.flatnonzero(start < cut[cells_of(self.offsets)[1]])
         return replace(
             self,
             time=self.time[kept],
@@ -405,7 +440,7 @@ class Events:
             again = self.once[kind] & (np.arange(len(self)) > self.offsets[kind, sequence])
             problems["is the second of a type that is listed in `once`"] = again
         if self.risk is not None:
-            stray = risks.outside(self.spells[0], self.time, self.offsets, self.resolution)
+            stray = risks.outside(self.spells, self.time, self.offsets, self.resolution)
             problems["lies outside its intervals in `at_risk`"] = stray & self.scored
         for problem, marked in problems.items():
             if marked.any():
@@ -456,9 +491,14 @@ class Events:
                 f"The fit has at-risk intervals for {listing(as_index(other.types)[lacking])}, so "
                 "these events need them too. Pass at_risk."
             )
-        once = events.once | other.once
-        if (once != events.once).any() or (events.exogenous != other.exogenous).any():
-            return replace(events, once=once, exogenous=other.exogenous).checked()
+        rules: dict[str, Any] = {
+            name: getattr(events, name) | getattr(other, name)
+            for name in ("once", "at_ends", "at_starts")
+        }
+        rules["exogenous"] = other.exogenous
+        rules["ends_spell"] = np.where(other._restricted(), other.ends_spell, events.ends_spell)
+        if any((value != getattr(events, name)).any() for name, value in rules.items()):
+            return replace(events, **rules).checked()
         return events
 
     def _restricted(self) -> np.ndarray:
@@ -480,18 +520,22 @@ class Events:
         return replace(self, time=self.time - self._by_event(shift), phase=phase)
 
     def _on_clock(self, resolution: np.ndarray, align: np.ndarray) -> Self:
-        """Take each of these ticks that is coarser, unless the type's events contradict it.
+        """Read the events on a fit's clocks, since a few events cannot show their own.
 
-        A few events cannot show their own clock, so new ones are read on the clock of a fit.
+        A coarser tick is taken unless the gaps contradict it. A finer one is taken where the own
+        tick was inferred from so few kinds of gap that a regular schedule would explain it.
         """
         ticks = self.resolution.copy()
-        for d in np.flatnonzero(resolution > ticks * (1 + 1e-6)):
+        for d in np.flatnonzero(~np.isclose(resolution, ticks, rtol=1e-6, atol=0)):
             sequence = np.repeat(np.arange(len(self.sequences)), np.diff(self.offsets[d]))
-            gaps = np.diff(self.time[self.offsets[d, 0] : self.offsets[d, -1]])[
-                np.diff(sequence) == 0
-            ]
-            if on_grid(gaps, resolution[d]).sum() >= MAJORITY * len(gaps):
-                ticks[d] = resolution[d]
+            gaps = np.diff(self.time[self.offsets[d, 0] : self.offsets[d, -1]])
+            gaps = gaps[np.diff(sequence) == 0]
+            if resolution[d] > ticks[d]:
+                fits = on_grid(gaps, resolution[d]).sum() >= MAJORITY * len(gaps)
+            else:
+                kinds = len(np.unique(np.rint(gaps / ticks[d])))
+                fits = not self.stated[d] and kinds <= _SCHEDULED_GAPS
+            ticks[d] = resolution[d] if fits else ticks[d]
         align = np.where(self.align > 0, self.align, align)
         if np.array_equal(ticks, self.resolution) and np.array_equal(align, self.align):
             return self

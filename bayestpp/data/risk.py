@@ -14,6 +14,8 @@ from bayestpp.data.windows import since_origin
 from bayestpp.exceptions import DataWarning
 from bayestpp.numerics.ragged import cells_of, last_at_most, offsets_of
 
+CONVENTIONS = ("at_ends", "at_starts", "ends_spell")
+
 
 def always(shape: tuple[int, ...]) -> Intervals:
     """At risk at all times, for ``[type, sequence]`` cells."""
@@ -102,34 +104,52 @@ def read_align(align: Any, types: tuple) -> np.ndarray:
     return shares
 
 
-def in_true_time(
-    risk: Intervals, recorded: np.ndarray, offsets: np.ndarray, tick: np.ndarray, shift: np.ndarray
-) -> tuple[Intervals, np.ndarray]:
-    """Disjoint intervals in true time, and by type whether an event ends its interval.
+def no_conventions(types: int) -> dict[str, Any]:
+    """`read_conventions` for types that are always at risk."""
+    return {name: np.zeros(types, bool) for name in CONVENTIONS}
 
-    Where a type's events are recorded at its intervals' ends, those ends are on its clock too.
-    Each interval then takes in the tick at its end, and leaves out the one at its start unless
-    some event shows that it could occur there.
-    """
+
+def read_conventions(
+    risk: Intervals, recorded: np.ndarray, offsets: np.ndarray, tick: np.ndarray
+) -> dict[str, np.ndarray]:
+    """By type, how the events lie in their intervals: those fields of `Events`."""
     kind, sequence = cells_of(offsets)
     margin = TOLERANCE * tick[kind] + 1e-9 * np.abs(recorded)
     row = last_at_most(risk.low, risk.offsets)(kind, sequence, recorded - margin - 1e-300)
     beyond = np.where(row >= 0, recorded - np.append(risk.high, 0.0)[row], np.inf)
+    closing, opening, every = (
+        np.bincount(kind[marked & (recorded >= 0)], minlength=len(tick))
+        for marked in (np.abs(beyond) <= margin, beyond > margin, True)
+    )
+    return dict(zip(CONVENTIONS, (closing > 0, opening > 0, 2 * closing > every), strict=True))
 
-    def count(marked: np.ndarray) -> np.ndarray:
-        return np.bincount(kind[marked & (recorded >= 0)], minlength=len(tick))
 
-    closing, opening = count(np.abs(beyond) <= margin), count(beyond > margin)
-    own, owner = cells_of(risk.offsets)
-    clocked = (closing > 0)[own]
-    low = risk.low + clocked * (tick * (opening == 0) - shift)[own]
-    high = risk.high + clocked * (tick - shift)[own]
+def in_true_time(
+    risk: Intervals, tick: np.ndarray, shift: np.ndarray, at_ends: np.ndarray, at_starts: np.ndarray
+) -> Intervals:
+    """Disjoint intervals in true time.
+
+    Where a type's events are recorded ``at_ends`` of its intervals, those are on its clock too.
+    Each then takes in the tick at its end, and the one at its start only if events occur there.
+    """
+    (own, owner), offsets = cells_of(risk.offsets), risk.offsets
+    low = risk.low + (at_ends * (tick * ~at_starts - shift))[own]
+    high = risk.high + (at_ends * (tick - shift))[own]
     cell = own * (offsets.shape[1] - 1) + owner
     reach = pd.Series(high).groupby(cell).cummax().to_numpy()
     first = np.flatnonzero(np.r_[True, (np.diff(cell) > 0) | (low[1:] > reach[:-1])][: len(low)])
     last = np.append(first, len(low))[1:] - 1
-    merged = Intervals(low[first], reach[last], np.searchsorted(first, risk.offsets))
-    return merged, 2 * closing > count(np.ones(len(kind), bool))
+    return Intervals(low[first], reach[last], np.searchsorted(first, offsets))
+
+
+def closed_by(
+    spells: Intervals, time: np.ndarray, offsets: np.ndarray, tick: np.ndarray
+) -> np.ndarray:
+    """For each event, the row of the interval that ends with its tick, or -1."""
+    kind, sequence = cells_of(offsets)
+    row = last_at_most(spells.low, spells.offsets)(kind, sequence, time + tick[kind] / 2)
+    after = np.append(spells.high, np.inf)[row] - time - tick[kind]
+    return np.where(np.abs(after) <= TOLERANCE * tick[kind] + 1e-9 * np.abs(time), row, -1)
 
 
 def clipped(intervals: Intervals, low: np.ndarray, high: np.ndarray) -> Intervals:

@@ -25,7 +25,13 @@ from bayestpp.data.labels import (
     warn_of_lookalikes,
 )
 from bayestpp.data.ordering import order_by_sequence_and_time, stable_order
-from bayestpp.data.risk import read_align, read_risk, type_positions
+from bayestpp.data.risk import (
+    no_conventions,
+    read_align,
+    read_conventions,
+    read_risk,
+    type_positions,
+)
 from bayestpp.data.ticks import infer_ticks, subsample
 from bayestpp.data.times import elapsed, is_numeric, parse_times
 from bayestpp.data.units import convert, natural_unit, standard_unit
@@ -97,9 +103,10 @@ def tabulate(
     )
     sizes = np.diff(offsets)
     ticks = _stated_ticks(resolution, type_labels, unit, working_unit)
-    if np.isnan(ticks).any():
+    stated = ~np.isnan(ticks)
+    if not stated.all():
         inferred = infer_ticks(since_start, event_sequence, by_type, event_time, offsets, shift)
-        ticks = np.where(np.isnan(ticks), inferred, ticks)
+        ticks = np.where(stated, ticks, inferred)
     if end is None:
         last = np.flatnonzero(since_start == np.repeat(duration, lengths))
         closing = np.zeros_like(sizes)
@@ -110,12 +117,13 @@ def tabulate(
         unit = natural_unit(subsample(gaps[(gaps > 0) & (np.diff(event_sequence) == 0)]))
 
     event_time, duration, phase = align_to_grids(event_time, offsets, duration, ticks, shift)
-    risk = None
+    risk, conventions = None, no_conventions(len(type_labels))
     if at_risk is not None:
         listed = any(isinstance(bound, pd.Series | Mapping) for bound in (start, end))
         risk = read_risk(
             at_risk, (sequence, type), type_labels, sequences, origin, time_format, decimal, listed
         )
+        conventions = read_conventions(risk, event_time, offsets, ticks)
     single = type_positions(() if once is None else once, type_labels, "once")
     fields = {
         "types": type_labels,
@@ -128,11 +136,13 @@ def tabulate(
         "has_end": np.full(len(sequences), end is not None),
         "opens": np.zeros(len(sequences)),
         "resolution": ticks,
+        "stated": stated,
         "phase": phase,
         "align": read_align(align, type_labels),
         "once": np.isin(np.arange(len(type_labels)), single),
         "exogenous": np.zeros(len(type_labels), bool),
         "risk": risk,
+        **conventions,
         "covariates": read_covariates(covariates, frame, row_sequence, sequences),
         "unit": working_unit,
     }

@@ -1,5 +1,7 @@
 """From `Events` to the plans that the simulators follow."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bayestpp.data import Events, Intervals
@@ -71,7 +73,9 @@ def replica_plan(events: Events, most: int) -> Plan:
     given = np.flatnonzero(events.exogenous[kind] & (events.time > known[sequence, kind]))
     forced = force(len(known), sequence[given], events.time[given], kind[given], given)
     barred = events.exogenous[:, None] | (events.first_times() <= known.T)
-    intervals = clipped(events.spells[0], low, np.where(barred, low, high))
+    # Spells that an event ended stay as they were, and any number of events may fall in them.
+    spells = replace(events, once=events.once & False).intervals
+    intervals = clipped(spells, low, np.where(barred, low, high))
     return make_plan(np.arange(len(known)), known, intervals, events.once, most, forced)
 
 
@@ -90,16 +94,13 @@ def force_ahead(events: Events, sequence: Ints, after: Floats, up_to: Floats) ->
 
 def _open_spells(events: Events) -> Intervals:
     """The at-risk intervals, where one that only the window's end cut short goes on for ever."""
-    (low, high, offsets), window = events.spells[0], events.bounds[1]
+    (low, high, offsets), window = events.spells, events.bounds[1]
     cell, tick = cells_of(offsets), events.resolution[:, None]
-    last = np.append(events.time, -np.inf)[
-        np.where(np.diff(events.offsets) > 0, events.offsets[:, 1:] - 1, -1)
-    ]
     margin = (0.01 * tick + 1e-9 * window)[cell]
     cut_short = (np.abs(high - window[cell]) <= tick[cell[0], 0] + margin) & (
         high >= events.duration[cell[1]] - margin
     )
-    cut_short &= (last + tick)[cell] < high - margin
+    cut_short[events.closed[events.closed >= 0]] = False
     cut_short &= np.arange(len(low)) + 1 == offsets[cell[0], cell[1] + 1]
     return Intervals(low, np.where(cut_short, np.inf, high), offsets)
 
@@ -117,11 +118,13 @@ def spells_ahead(events: Events, start: Floats, end: Floats) -> Intervals:
     """The at-risk intervals between ``[sequence, type]`` times.
 
     Intervals that end in their type's event are outcomes, not plans. For those types, only the
-    interval that is open at the start counts, and it lasts.
+    first that is open from the start on counts, if it opened within the window, and it lasts.
     """
     low, high, offsets = _open_spells(events)
     cell = cells_of(offsets)
-    began = start.T[cell] + 0.01 * events.resolution[cell[0]]
-    lasting = np.where((low <= began) & (began < high), np.inf, low)
-    spells = Intervals(low, np.where(events.spells[1][cell[0]], lasting, high), offsets)
+    margin = 0.01 * events.resolution[cell[0]]
+    first = start.T[cell] + margin < high
+    first[1:] &= ~first[:-1] | (np.arange(len(low)) == offsets[cell])[1:]
+    lasting = np.where(first & (low <= events.bounds[1][cell] + margin), np.inf, low)
+    spells = Intervals(low, np.where(events.ends_spell[cell[0]], lasting, high), offsets)
     return clipped(spells, start.T, end.T)

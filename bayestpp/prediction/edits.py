@@ -82,9 +82,12 @@ class Reader:
     def edits(self, schedule: Given, add: Any, remove: Any, move: Any) -> Given:
         """The schedule, and the events that only one of the arms has."""
         known = joined(observed(self.events), schedule)
-        removed = self._match(self._rows(remove, "remove", BOTH)[0], known, "remove")
-        moving, table = self._rows(move, "move", BOTH)
-        moved = self._match(moving, known, "move")
+        removing, (moving, table) = (
+            self._rows(remove, "remove", BOTH)[0],
+            self._rows(move, "move", BOTH),
+        )
+        matched = self._match(joined(removing, moving), known)
+        moved = matched[len(removing.key) :]
         later = known.take(moved)._replace(arms=np.full(len(moved), EDITED))
         if matching_columns(list(table), "to"):
             later = later._replace(
@@ -96,7 +99,7 @@ class Reader:
             later = later._replace(
                 time=later.time + self.lengths(_column(table, "by", "move"), "move's by")
             )
-        known.arms[removed], known.arms[moved] = AS_IT_WAS, AS_IT_WAS
+        known.arms[matched] = AS_IT_WAS
         added = self._rows(add, "add", EDITED)[0]
         return joined(known.take((known.key < 0) | (known.arms != BOTH)), later, added)
 
@@ -136,7 +139,7 @@ class Reader:
     def _converted(self, time: Floats, unit: str | None) -> Floats:
         return convert(time, unit, self.events.unit) if unit and self.events.unit else time
 
-    def _match(self, wanted: Given, known: Given, argument: str) -> Ints:
+    def _match(self, wanted: Given, known: Given) -> Ints:
         """The row in ``known`` of each event. Rows that repeat take tied events in turn."""
         cells = [rows.sequence * len(self.events.types) + rows.type for rows in (known, wanted)]
         margin = 0.01 * self.events.resolution[wanted.type] + 1e-7 * self.events.duration.mean()
@@ -151,7 +154,8 @@ class Reader:
             row, events = missing.argmax(), self.events
             time = events.on_own_clock(wanted.time + events.shift[wanted.type], wanted.sequence)
             raise ValueError(
-                f"{argument}: sequence {listing([events.sequences[wanted.sequence[row]]])} has no "
+                f"To remove or move: sequence {listing([events.sequences[wanted.sequence[row]]])} "
+                "has no "
                 f"event {listing([events.types[wanted.type[row]]])} at {time[row]}. Take the rows "
                 "from events.to_frame()."
             )

@@ -40,7 +40,7 @@ def plan_futures(events: Events, given: Given, horizon: float, most: float) -> P
     given = joined(given, seen.take(kept))
     forced = force(len(end), given.sequence, given.time, given.type, given.key, given.arms)
     known = np.minimum(known, events.duration[:, None] + tick)
-    single = events.once | events.spells[1]
+    single = events.once | events.ends_spell
     plan = make_plan(np.arange(len(end)), known, intervals, single, most, forced)
     return plan._replace(arms=1 + int((given.arms != BOTH).any()))
 

@@ -15,6 +15,8 @@ from bayestpp.numerics.prediction.waiting import Waiting, take_steps
 from bayestpp.prediction.filtering import JUST_BEFORE, Instants, follow
 from bayestpp.prediction.outlook import Outlook, Own
 
+_SCHEDULED_STEPS = 1000  # How far ahead a simulation reads a schedule: 50 of the mean waits.
+
 
 class Question(NamedTuple):
     """What is asked at every origin."""
@@ -89,6 +91,10 @@ def predict(
     return Answer._make(np.concatenate(column)[inverse] for column in zip(*parts, strict=True))
 
 
+def _whole_ticks(length: float, tick: float) -> float:
+    return tick * np.ceil(length / tick - 1e-6) if tick else length
+
+
 def _by_quadrature(
     outlook: Outlook, question: Question, origins: Origins, own: Own, _rng: np.random.Generator
 ) -> Answer:
@@ -99,8 +105,10 @@ def _by_quadrature(
     pending = outlook.pending(sequence, known, own.lags)
     # On a clock, the walk goes from one recorded time to another.
     first = floor_to(start[:, finest], tick, events.phase[finest, sequence]) + events.shift[finest]
+    wait = first - tick - time
     state = Waiting(
-        wait=first - tick - time,
+        wait=wait,
+        longest=np.minimum(question.longest, wait + _whole_ticks(question.longest, tick)),
         step=able.any(axis=1) * (tick or min(question.first_step, question.longest)),
         survival=np.full((count, outlook.particles), 1 / outlook.particles),
         level=own.level,
@@ -115,7 +123,7 @@ def _by_quadrature(
         ends = tick_ends(events, owner, time[rows] + wait + state.step[rows] + JUST_BEFORE * tick)
         high = np.where(able[rows], np.maximum(ends, low), low)
         masses = outlook.background_over(owner, low, high), pending(rows, low, high)
-        take_steps(state, rows, *masses, question.shares, tick, question.longest)
+        take_steps(state, rows, *masses, question.shares, tick)
         taken = state.wait[rows] > wait
         reached[rows[taken]] = high[taken]
     with np.errstate(invalid="ignore"):
@@ -129,12 +137,16 @@ def _by_simulation(
     (stop,), count, paths = np.flatnonzero(question.wanted), len(time), question.paths
     able = able & (question.wanted | question.relaying) & able[:, [stop]]
     end = tick_ends(events, sequence, time + question.longest)[:, [stop]]
+    end = np.minimum(
+        end, start[:, [stop]] + _whole_ticks(question.longest, events.resolution[stop])
+    )
     whole = single_intervals(start.T, np.where(able, end, start).T)
     intervals = clipped(whole, start.T, np.full(start.T.shape, np.inf))
     given = events.exogenous & question.scheduled
-    forced = force_ahead(events, sequence, known, np.where(given, end, known))
+    reach = np.minimum(end, time[:, None] + _SCHEDULED_STEPS * question.first_step)
+    forced = force_ahead(events, sequence, known, np.where(given, reach, known))
     most = max(1000, 100 * question.events_each)
-    plan = make_plan(sequence, known, intervals, events.once | events.spells[1], most, forced)
+    plan = make_plan(sequence, known, intervals, events.once | events.ends_spell, most, forced)
     drawn = outlook.futures(rng, plan._replace(stop=int(stop)), own, paths)
     origin, waits = drawn.path // paths, np.full((count, paths), np.inf)
     began = floor_to(drawn.time, events.resolution[stop], events.phase[stop, sequence[origin]])

@@ -67,8 +67,13 @@ def rescale(outlook: Outlook, opens: Floats, rng: np.random.Generator) -> Rescal
         found[:, order[inside]] = totals[cell], steps[cell], rates[cell]
     reached, last_step, rate = found[:, : len(kind)]
     start, end = found[0, len(kind) :].reshape(2, *events.phase.shape)
-    early = (tick > 0) * rng.random(len(kind)) * last_step
-    return Rescaled(reached - early - start[kind, sequence], rate, (end - start).clip(min=0))
+    share, final = rng.random(len(kind)), events.final & (events.time >= opens[sequence])
+    # A final event is the first in its tick, and the integral stops with it.
+    within = np.where(final, -np.log1p(share * np.expm1(-rate * tick)), share * last_step)
+    change = (tick > 0) * (within - last_step)
+    added = np.append(0.0, np.cumsum(final * change))
+    time = reached + change + added[:-1] - (added[events.offsets[:, :-1]] + start)[kind, sequence]
+    return Rescaled(time, rate, (end - start + np.diff(added[events.offsets])).clip(min=0))
 
 
 def rates_at(outlook: Outlook, sequence: Ints, time: Floats, shares: list[float]) -> Floats:

@@ -82,8 +82,10 @@ def check_table(
 ) -> pd.DataFrame:
     """See `Fit.predictive_check`."""
     rng = np.random.default_rng(seed)
-    events = replicas.sample_of(events, min(particles.kind.BUDGET // 200, 50_000), rng)
+    events = replicas.sample_of(events, min(particles.kind.BUDGET // 200, 25_000), rng)
     observed, drawn = replicas.replicate(particles.make(events, count), count, rng)
+    # Replicas keep the spells that the observed events ended, so only their counts compare.
+    observed[1:, events.ends_spell] = np.nan
     statistic, kind = np.nonzero(~np.isnan(observed) & ~events.exogenous)
     observed, drawn = observed[statistic, kind], drawn[:, statistic, kind]
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):

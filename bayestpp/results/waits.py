@@ -107,9 +107,9 @@ def next_table(
 
 def scores(table: pd.DataFrame, horizon: float | None) -> pd.Series:
     """Score the predictions whose next event was observed, once for each instant."""
-    table = table[table["observed_wait"] <= (horizon or np.inf)].drop_duplicates(
-        ["sequence", "time"]
-    )
+    table = table[
+        (table["observed_wait"] <= (horizon or np.inf)) & (table["probability"] > 0)
+    ].drop_duplicates(["sequence", "time"])
     wait, margin = table["observed_wait"], 1e-6 * table["observed_wait"]
     covered = (table["wait_low"] <= wait + margin) & (wait - margin <= table["wait_high"])
     return pd.Series(

@@ -34,7 +34,7 @@ def test_a_named_type_is_observed_only_in_its_intervals():
 
 
 @pytest.mark.parametrize(
-    ("align", "expected"), [("start", [3, 5]), ("middle", [2.5, 4.5]), ("end", [2, 4])]
+    ("align", "expected"), [("start", [3, 4.5]), ("middle", [2.5, 4]), ("end", [2, 3.5])]
 )
 def test_a_spell_that_ends_in_an_event_has_the_ticks_recorded_after_its_start(align, expected):
     events = oracle.make_events(
@@ -47,7 +47,7 @@ def test_a_spell_that_ends_in_an_event_has_the_ticks_recorded_after_its_start(al
     )
     assert observed(events, "relief") == [expected]
     assert events.to_frame()["time"].tolist() == [1, 4, 2]
-    assert events.spells[1].tolist() == [False, True]
+    assert events.ends_spell.tolist() == [False, True]
 
 
 def test_true_times_bound_the_ticks_of_events_inside_them():
@@ -80,7 +80,7 @@ def test_dates_and_units_carry_over_to_the_intervals():
 @pytest.mark.parametrize("tick", [0, 1])
 def test_a_type_that_occurs_once_is_observed_until_it_has(tick):
     events = oracle.make_events(ROWS, start=0, end=10, once=["relief"], resolution=tick)
-    assert observed(events, "relief") == [[0, 4 + tick]]
+    assert observed(events, "relief") == [[0, 4 + tick / 2]]
     assert observed(events, "relief", 1) == [[0, 10]]
 
 
@@ -106,7 +106,7 @@ def test_new_events_take_the_rules_of_the_fitted_ones():
     fitted = oracle.make_events(ROWS, start=0, end=10, resolution=1, align="end", once=["relief"])
     new = oracle.make_events(ROWS, start=0, end=10).like(fitted)
     assert new.time.tolist() == [0, 1, 3]
-    assert observed(new, "relief") == [[0, 4]]
+    assert observed(new, "relief") == [[0, 3.5]]
     fitted = oracle.make_events(ROWS, start=0, end=10, at_risk=spells((0, "relief", 2, 5)))
     with pytest.raises(ValueError, match="at-risk intervals for 'relief'"):
         new.like(fitted)
@@ -132,3 +132,23 @@ def test_splits_keep_every_event_once():
         assert len(after) == len(events)
     with pytest.raises(ValueError, match="Give one time"):
         events.split()
+
+
+def test_a_part_of_the_events_reads_its_spells_as_the_whole_does():
+    table = spells((0, "relief", 2, 4), (1, "relief", 2, 7))
+    events = oracle.make_events(ROWS, start=0, end=10, resolution=1, at_risk=table)
+    alone = oracle.make_events(ROWS[2:], start=0, end=10, types=events.types, at_risk=table[1:])
+    for part in (events.select([1]), alone.like(events)):
+        assert observed(part, "relief") == observed(events, "relief", 1) == [[3, 8]]
+
+
+def test_a_split_never_cuts_a_tick():
+    events = oracle.make_events(ROWS, start=0, end=10, resolution={"dose": 0.5, "relief": 2})
+    assert events.split(share=0.55)[0].duration.tolist() == [4, 4]
+
+
+def test_a_regular_schedule_is_not_taken_for_a_new_clock():
+    doses, fitted = [(8.0 * n, "dose") for n in range(10)], oracle.make_events(ROWS, resolution=0)
+    assert oracle.make_events(doses).resolution.tolist() == [8]
+    assert oracle.make_events(doses).like(fitted).resolution.tolist() == [0, 0]
+    assert oracle.make_events(doses, resolution=8).like(fitted).resolution.tolist() == [8, 0]

@@ -128,3 +128,13 @@ def test_arviz_compares_lag_families():
     table = az.compare(fits)
     assert table.index[0] == "normal"
     assert abs(table["elpd_diff"].iloc[1]) > 4 * table["dse"].iloc[1]
+
+
+def test_an_event_that_comes_once_on_a_coarse_clock_has_its_hazard():
+    times = np.floor(np.random.default_rng(0).exponential(1 / 0.6, 3000))
+    frame = pd.DataFrame({"sequence": range(3000), "time": times, "type": "r"})
+    events = bt.Events.from_frame(frame, start=0, end=40, resolution=1, once=["r"])
+    hazard = events.counts[0] / (events.intervals.high - events.intervals.low).sum()
+    assert hazard == pytest.approx(0.6, rel=0.08)
+    truth = {"baseline": [0.6], "branching": [[0]], "decay": 1.0, "lag": 1.0}
+    assert true_fit(truth, events).residual_tests()["p_value"].min() > 0.01

@@ -174,3 +174,24 @@ def test_a_bad_request_is_named(call, keywords, message):
     fit = true_fit(CHAIN, history((9.0, "dose")))
     with pytest.raises(ValueError, match=message):
         getattr(fit, call)(None, **keywords)
+
+
+def test_a_spell_that_ends_in_its_event_never_tells_when():
+    spells = pd.DataFrame({"sequence": [0, 1], "type": "relief", "start": 2.0, "end": [3.1, 9.1]})
+    rows = [(0, 2.5, "dose"), (0, 3.1, "relief"), (1, 2.5, "dose"), (1, 9.1, "relief")]
+    events = history(*rows, at_risk=spells)
+    fit, before = true_fit(CHAIN, events, exogenous=["dose"]), events.split(3.0)[0]
+    for one in range(2):
+        table = fit.forecast(before.take([one]), 4, paths=PATHS)
+        assert_mean(table.loc[0, "count"], 1 - np.exp(-0.4 - 0.7 * reached(4.5)))
+    move = {"time": 2.5, "type": "dose", "by": -1}
+    row = fit.what_if(before.take([0]), 1, move=move, paths=PATHS).iloc[0]
+    assert_mean(row[["count", "edited"]], 1 - np.exp([-0.2, -0.2 - 0.7 * reached(2.5)]))
+    assert fit.score_next(events.take([0]), type="relief")["events"] == 1
+
+
+def test_tied_events_are_edited_one_each():
+    events, dose = history((9.0, "dose"), (9.0, "dose")), {"time": 9, "type": "dose"}
+    fit = true_fit(CHAIN, events, exogenous=["dose"])
+    table = fit.what_if(events, 20, remove=dose, move=dose | {"to": 99}, paths=PATHS)
+    assert_mean(table.loc[0, "difference"], -1.4, 1.4)

@@ -182,3 +182,15 @@ def test_dates_come_back_as_dates_and_scores_follow_the_table():
     later = frame.groupby("sequence")["type"].shift(-1)
     assert scores["accuracy"] == pytest.approx((table["next_type"] == later).sum() / later.count())
     assert fit.predict_next(horizon="30min").equals(fit.predict_next(horizon=0.5))
+
+
+def test_a_horizon_from_the_windows_end_holds_whole_ticks_of_any_clock():
+    truth = {"baseline": [0.5, 0.3], "branching": np.zeros((2, 2)), "decay": 1.0, "lag": 1.0}
+    events = oracle.make_events([(2.3, "a"), (5, "b")], start=0, end=9, resolution={"a": 0, "b": 1})
+    fit = true_fit(truth, events)
+    row = fit.predict_next(after="end", type="b", horizon=1).iloc[0]
+    assert row["probability"] == pytest.approx(1 - np.exp(-0.3))
+    row = fit.predict_next(after="end").iloc[0]
+    assert row["wait"] == pytest.approx(
+        np.exp(-0.3) * -np.expm1(-0.5) / 0.5 / -np.expm1(-0.8), rel=0.03
+    )

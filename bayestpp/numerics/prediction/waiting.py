@@ -19,6 +19,7 @@ class Waiting(NamedTuple):
     """Each row's walk so far."""
 
     wait: Floats
+    longest: Floats
     step: Floats
     """To be tried next; 0 once the walk is over."""
     survival: Floats
@@ -52,19 +53,14 @@ def _record(
 
 @compiled
 def take_steps(
-    state: Waiting,
-    rows: Ints,
-    background: Floats,
-    excited: Floats,
-    shares: Floats,
-    tick: float,
-    longest: float,
+    state: Waiting, rows: Ints, background: Floats, excited: Floats, shares: Floats, tick: float
 ) -> None:
     """Take or refuse each row's step, given its ``[row, type, particle]`` expected events."""
     types, particles = background.shape[1:]
     mass, drops = np.empty(particles), np.empty(particles)
     for i in range(len(rows)):
         row, level, shape = rows[i], state.level[rows[i]], state.shape[rows[i]]
+        longest = state.longest[row]
         for k in range(particles):
             mass[k] = 1e-300
         for kind in range(types):
@@ -81,7 +77,7 @@ def take_steps(
             if beyond > 0:  # Come close to each quantile before crossing it.
                 limit = min(limit, max(beyond + _AT_A_QUANTILE / 2, _AT_A_QUANTILE))
         factor = min(0.75 * limit / (drop + 1e-300), 3.0)
-        if drop > limit and step > max(1.5 * tick, 1e-4 * state.wait[row]):
+        if drop > limit and step > max(1.5 * tick, 1e-4 * state.wait[row], 1e-13 * longest):
             step *= min(max(factor, 0.05), 0.5)
         else:
             _record(state, row, shares, tick, alive, drop)

@@ -124,7 +124,7 @@ def test_recovery_is_at_risk_in_the_hours_after_low_output(sepsis):
     d = events.types.index("normal urine")
     low, high, offsets = events.intervals
     spells = np.c_[low, high][offsets[d, 0] : offsets[d, -1]] + 0.51
-    assert_allclose(spells, [[2, 4], [6, 8], [9, 10]])
+    assert_allclose(spells, [[2, 3.5], [6, 7.5], [9, 10]])
     assert_allclose(events.time[events.offsets[d, 0] : events.offsets[d, -1]] + 0.51, [3, 7])
 
 

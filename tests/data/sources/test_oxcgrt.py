@@ -81,7 +81,7 @@ def test_a_period_keeps_its_last_day_and_its_history(folder):
     events = records.events()
     assert by_type(events) == {"cases falling": [32], "containment": [10, 50]}
     assert (events.counts.tolist(), events.exposure) == ([1, 1], 31)
-    assert (events.intervals.low[0], events.intervals.high[0]) == (0, 13)
+    assert (events.intervals.low[0], events.intervals.high[0]) == (0, 12.5)
     assert records.exogenous == ["containment"]
 
 
