@@ -46,7 +46,7 @@ def _simulate(
     span = horizons[-1] + (events.duration - futures.departures(events, given)).clip(min=0)
     each = particles.rate(~events.exogenous) * span
     most = _MOST_PAIRED if arms > 1 else _MOST
-    count = particles.futures(paths, arms * sequences, each.mean(), _LEAST, most)
+    count = particles.futures(paths, arms * sequences, each.mean(), _LEAST // arms, most)
     draws = min(particles.settling_draws, max(count // 10, 2) if arms > 1 else count)
     size = particles.count(draws)
     count = max(count // size, 2) * size if arms > 1 else count
