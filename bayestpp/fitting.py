@@ -106,6 +106,7 @@ def fit(
     if ranks.size > 1 or checkpoint is not None:
         settings = _settings(model, method, seed, engine.defaults | options)
         shares.check_agreement(ranks, events, settings | {"checkpoint": describe(bool(checkpoint))})
+    events = shares.with_common_spells(ranks, events)
     resolved = _resolve(model, events, ranks)
     if len(events.types) > MAX_TYPES:
         raise ValueError(

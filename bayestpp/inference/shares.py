@@ -36,6 +36,19 @@ def check_agreement(ranks: Ranks, events: Events, settings: Identity) -> None:
     ranks.lead(compare)
 
 
+def with_common_spells(ranks: Ranks, events: Events) -> Events:
+    """The share, reading its at-risk intervals as all the shares do together."""
+    if ranks.size == 1 or events.risk is None:
+        return events
+    lean = ranks.total(np.where(events.ends_spell, 1, -1) * events.counts)
+    return replace(
+        events,
+        at_ends=ranks.total(events.at_ends + 0) > 0,
+        at_starts=ranks.total(events.at_starts + 0) > 0,
+        ends_spell=lean > 0,
+    )
+
+
 def pool(ranks: Ranks, events: Events, most: float = math.inf) -> Events:
     """On the leader, all ranks' sequences, or an even sample with about ``most`` events.
 

@@ -13,6 +13,7 @@ import torch
 from scaling_problems import EVENTS, LARGER, fit, hawkes_gradient, mocha_gradient
 
 import bayestpp as bt
+from bayestpp.inference import shares
 from bayestpp.inference.ranks import Ranks
 from bayestpp.inference.run import Run
 
@@ -61,6 +62,10 @@ for name in ("amortized", "mocha"):
         "steps": len(part.losses),
         "score": whole.log_likelihood(EVENTS)["log_likelihood"].sum(),
     }
+own = np.array([True, False]) if ranks.rank else np.array([False, False])
+risky = replace(share(EVENTS), risk=share(EVENTS).intervals, at_ends=own, ends_spell=own)
+common = shares.with_common_spells(ranks, risky)
+found["spells"] = [common.at_ends.tolist(), common.ends_spell.tolist()]
 try:
     fit("svi", replace(EVENTS, types=("a", "b")) if ranks.rank else EVENTS, distributed=True)
 except ValueError as error:

@@ -52,6 +52,7 @@ def test_two_ranks_agree_with_one_process_and_with_each_other(tmp_path):
             for posterior in own["posteriors"]:  # The second was interrupted and resumed.
                 np.testing.assert_equal(posterior, leader["posteriors"][0])
             assert (own["steps"], own["levels"][2], own["score"]) == (6, sequences, leader["score"])
+        assert found["spells"] == [[True, False]] * 2
         assert "Rank 1 differs from rank 0, with other types" in found["refusal"]
 
 
