@@ -1,29 +1,24 @@
 """The container that every model takes."""
 
-import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bayestpp.data import matching
 from bayestpp.data import risk as risks
-from bayestpp.data.grids import Intervals, align_to_grids, single_intervals, window_bounds
+from bayestpp.data.grids import Intervals, single_intervals, window_bounds
 from bayestpp.data.labels import as_index, listing, locate
+from bayestpp.data.summary import counted, summary
 from bayestpp.data.table import tabulate
-from bayestpp.data.ticks import MAJORITY, on_grid
 from bayestpp.data.times import elapsed, is_numeric
-from bayestpp.data.units import convert, describe, standard_unit
-from bayestpp.exceptions import DataWarning
-from bayestpp.numerics.ragged import cells_of, gather
-
-_TYPES_SHOWN, _SCHEDULED_GAPS = 12, 4
-_BY_TYPE = ("resolution", "align", "once", "exogenous", "stated", *risks.CONVENTIONS)
-_BY_SEQUENCE = ("sequences", "duration", "origin", "has_end", "opens")
+from bayestpp.data.units import convert, standard_unit
+from bayestpp.numerics.ragged import cells_of
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -115,7 +110,7 @@ class Events:
         covariates: Any = None,
         time_format: str | None = None,
         decimal: str | None = None,
-    ) -> Self:
+    ) -> "Events":
         """Build events from a table with one row per event, in any order.
 
         Parameters
@@ -174,8 +169,7 @@ class Events:
             time_format=time_format,
             decimal=decimal,
         )
-        events = cls(**fields)
-        return events._shifted(events.shift)._in_unit(unit).checked()
+        return matching.in_unit(matching.to_tick_starts(cls(**fields)), unit).checked()
 
     @classmethod
     def from_arrays(
@@ -187,7 +181,7 @@ class Events:
         *,
         resolution: ArrayLike = 0,
         unit: str | None = None,
-    ) -> Self:
+    ) -> "Events":
         """Wrap arrays that already have the layout of `Events`, without copying or checking them.
 
         Sequences are numbered from 0, their windows are ``[0, duration]`` and every event is
@@ -231,16 +225,16 @@ class Events:
     @cached_property
     def recorded(self) -> np.ndarray:
         """Each event's recorded time, since the window's start."""
-        return self.time + self._by_event(self.shift) if self.shift.any() else self.time
+        return self.time + self.by_event(self.shift) if self.shift.any() else self.time
 
     @cached_property
     def scored(self) -> np.ndarray:
         """False for history and exogenous events, which excite but are not themselves modelled."""
         scored = self.time >= 0 if self.has_start else self.time > 0
         if self.opens.any():
-            start = self.time + self._by_event(1e-6 * self.resolution)
+            start = self.time + self.by_event(1e-6 * self.resolution)
             scored &= start >= self.opens[cells_of(self.offsets)[1]]
-        return scored & ~self._by_event(self.exogenous) if self.exogenous.any() else scored
+        return scored & ~self.by_event(self.exogenous) if self.exogenous.any() else scored
 
     @cached_property
     def spells(self) -> Intervals:
@@ -255,12 +249,12 @@ class Events:
     def closed(self) -> np.ndarray:
         """For each event, the row of the `spells` that it ends, or -1."""
         rows = risks.closed_by(self.spells, self.time, self.offsets, self.resolution)
-        return np.where(self._by_event(self.ends_spell), rows, -1)
+        return np.where(self.by_event(self.ends_spell), rows, -1)
 
     @property
     def final(self) -> np.ndarray:
         """Marks the events after which their type is no longer at risk."""
-        return self._by_event(self.once) | (self.ends_spell.any() and self.closed >= 0)
+        return self.by_event(self.once) | (self.ends_spell.any() and self.closed >= 0)
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -279,7 +273,7 @@ class Events:
         if self.risk is None and not (self.once | self.exogenous).any():
             return single_intervals(low, high)
         ends, closing = self.spells.high.copy(), self.closed >= 0
-        ends[self.closed[closing]] = (self.time + self._by_event(half))[closing]
+        ends[self.closed[closing]] = (self.time + self.by_event(half))[closing]
         high = np.minimum(high, self.first_times() + half[:, None])
         high = np.where(self.exogenous[:, None], low, high)
         return risks.clipped(self.spells._replace(high=ends), low, high)
@@ -324,7 +318,7 @@ class Events:
         )
         return pd.DataFrame({"start": start, "end": end}, index=self.sequences.rename("sequence"))
 
-    def select(self, sequence_labels: Iterable) -> Self:
+    def select(self, sequence_labels: Iterable) -> "Events":
         """Keep the named sequences, in sorted order, with all types and their ticks."""
         labels = as_index([sequence_labels] if np.isscalar(sequence_labels) else sequence_labels)
         position = locate(labels, self.sequences)
@@ -335,16 +329,16 @@ class Events:
             )
         return self.take(np.unique(position))
 
-    def take(self, positions: ArrayLike) -> Self:
+    def take(self, positions: ArrayLike) -> "Events":
         """Keep the sequences at these positions, in this order."""
-        return self._take(np.arange(len(self.types)), np.asarray(positions))
+        return matching.take(self, np.arange(len(self.types)), np.asarray(positions))
 
-    def hold_out(self, share: float = 0.2, seed: int | None = 0) -> tuple[Self, Self]:
+    def hold_out(self, share: float = 0.2, seed: int | None = 0) -> tuple["Events", "Events"]:
         """Split by sequence: those to fit, and a random ``share`` to test on."""
         count = round(_checked_share(share) * len(self.sequences))
         if not 0 < count < len(self.sequences):
             raise ValueError(
-                f"A share of {share} of {_counted(len(self.sequences), 'sequence')} leaves one "
+                f"A share of {share} of {counted(len(self.sequences), 'sequence')} leaves one "
                 "part empty. Use `split` to cut by time."
             )
         order = np.random.default_rng(seed).permutation(len(self.sequences))
@@ -352,7 +346,7 @@ class Events:
 
     def split(
         self, at: Any = None, *, share: float | None = None, since_start: bool = False
-    ) -> tuple[Self, Self]:
+    ) -> tuple["Events", "Events"]:
         """Split by time: the events before, and those after with the earlier ones as history.
 
         On a clock, the cut moves back to the start of the coarsest tick that holds it.
@@ -378,9 +372,9 @@ class Events:
         opens = np.where(cut > self.duration, np.inf, np.maximum(cut, self.opens))
         return self.until(cut), replace(self, opens=opens)
 
-    def until(self, cut: np.ndarray) -> Self:
+    def until(self, cut: np.ndarray) -> "Events":
         """The events before each sequence's own time since its start, where its window ends."""
-        start = self.time + self._by_event(1e-6 * self.resolution)
+        start = self.time + self.by_event(1e-6 * self.resolution)
         kept = np.flatnonzero(start < cut[cells_of(self.offsets)[1]])
         return replace(
             self,
@@ -391,7 +385,7 @@ class Events:
         )
 
     @cached_property
-    def unsplit(self) -> Self:
+    def unsplit(self) -> "Events":
         """The later part of a `split`, with the earlier one scored again."""
         return replace(self, opens=np.zeros(len(self.opens))) if self.opens.any() else self
 
@@ -432,7 +426,7 @@ class Events:
         microseconds[~(np.abs(microseconds) < 1e17)] = np.nan
         return self.origin[sequence] + pd.TimedeltaIndex(microseconds.astype("timedelta64[us]"))
 
-    def checked(self) -> Self:
+    def checked(self) -> "Events":
         """These events, once it is clear that they obey ``once`` and ``at_risk``."""
         problems = {}
         if self.once.any():
@@ -451,7 +445,7 @@ class Events:
                 )
         return self
 
-    def conform(self, types: Iterable, unit: str | None) -> Self:
+    def conform(self, types: Iterable, unit: str | None) -> "Events":
         """Match these events to a fit's types and unit.
 
         Types are matched by label, and those that are missing here are added with no events. If
@@ -462,179 +456,30 @@ class Events:
         ValueError
             If a type that has events is not among ``types``.
         """
-        types, unit = tuple(types), standard_unit(unit)
-        events = self
-        if types != self.types:
-            unknown = (locate(self.types, types) < 0) & (self.offsets[:, -1] > self.offsets[:, 0])
-            if unknown.any():
-                raise ValueError(
-                    f"Type {listing(as_index(self.types)[unknown])} is unknown. "
-                    f"The types are {listing(types)}."
-                )
-            rows, columns = locate(types, self.types), np.arange(len(self.sequences))
-            events = replace(self._with_empty_type()._take(rows, columns), types=types)
-        if (unit is None) == (self.unit is None):
-            return events._in_unit(unit)
-        warnings.warn(
-            f"The events have unit={self.unit!r} and the fit has unit={unit!r}, so both are taken "
-            f"to be in {unit or self.unit!r}. Give `unit` to both to have it checked.",
-            DataWarning,
-            stacklevel=2,
-        )
-        return replace(events, unit=unit or self.unit)
+        return matching.conform(self, types, unit)
 
-    def like(self, other: "Events") -> Self:
+    def like(self, other: "Events") -> "Events":
         """These events with the types, unit, clocks and rules of ``other``; see `conform`."""
-        events = self.conform(other.types, other.unit)._on_clock(other.resolution, other.align)
-        if (lacking := other._restricted() & ~events._restricted()).any():
-            raise ValueError(
-                f"The fit has at-risk intervals for {listing(as_index(other.types)[lacking])}, so "
-                "these events need them too. Pass at_risk."
-            )
-        rules: dict[str, Any] = {
-            name: getattr(events, name) | getattr(other, name)
-            for name in ("once", "at_ends", "at_starts")
-        }
-        rules["exogenous"] = other.exogenous
-        rules["ends_spell"] = np.where(other._restricted(), other.ends_spell, events.ends_spell)
-        if any((value != getattr(events, name)).any() for name, value in rules.items()):
-            return replace(events, **rules).checked()
-        return events
+        return matching.like(self, other)
 
-    def _restricted(self) -> np.ndarray:
+    def __repr__(self) -> str:
+        return summary(self)
+
+    @property
+    def restricted(self) -> np.ndarray:
+        """Marks the types that have at-risk intervals."""
         if self.risk is None:
             return np.zeros(len(self.types), bool)
         open_ended = np.isinf(self.risk.low) & np.isinf(self.risk.high)
         kind = cells_of(self.risk.offsets)[0]
         return np.bincount(kind[open_ended], minlength=len(self.types)) < len(self.sequences)
 
-    def _by_event(self, by_type: np.ndarray) -> np.ndarray:
+    def by_event(self, by_type: np.ndarray) -> np.ndarray:
+        """Each event's value, from its type's."""
         return np.repeat(by_type, self.offsets[:, -1] - self.offsets[:, 0])
-
-    def _shifted(self, shift: np.ndarray) -> Self:
-        """Move each type's events and ticks back."""
-        if not shift.any():
-            return self
-        tick = np.where(self.resolution > 0, self.resolution, 1.0)[:, None]
-        phase = (self.phase - shift[:, None] % tick) % tick
-        return replace(self, time=self.time - self._by_event(shift), phase=phase)
-
-    def _on_clock(self, resolution: np.ndarray, align: np.ndarray) -> Self:
-        """Read the events on a fit's clocks, since a few events cannot show their own.
-
-        A coarser tick is taken unless the gaps contradict it. A finer one is taken where the own
-        tick was inferred from so few kinds of gap that a regular schedule would explain it.
-        """
-        ticks = self.resolution.copy()
-        for d in np.flatnonzero(~np.isclose(resolution, ticks, rtol=1e-6, atol=0)):
-            sequence = np.repeat(np.arange(len(self.sequences)), np.diff(self.offsets[d]))
-            gaps = np.diff(self.time[self.offsets[d, 0] : self.offsets[d, -1]])
-            gaps = gaps[np.diff(sequence) == 0]
-            if resolution[d] > ticks[d]:
-                fits = on_grid(gaps, resolution[d]).sum() >= MAJORITY * len(gaps)
-            else:
-                kinds = len(np.unique(np.rint(gaps / ticks[d])))
-                fits = not self.stated[d] and kinds <= _SCHEDULED_GAPS
-            ticks[d] = resolution[d] if fits else ticks[d]
-        align = np.where(self.align > 0, self.align, align)
-        if np.array_equal(ticks, self.resolution) and np.array_equal(align, self.align):
-            return self
-        time, duration, phase = align_to_grids(
-            self.recorded, self.offsets, self.duration, ticks, np.zeros(len(self.duration))
-        )
-        events = replace(
-            self, time=time, duration=duration, resolution=ticks, phase=phase, align=align
-        )
-        return events._shifted(events.shift)
-
-    def __repr__(self) -> str:
-        unit = f" {self.unit}" if self.unit else ""
-        counts, history = self.counts, len(self) - np.count_nonzero(self.scored)
-        lines = [
-            f"Events: {_counted(len(self), 'event')}"
-            + (f" ({history:,} as history)" if history else "")
-            + f" of {_counted(len(self.types), 'type')}"
-            + f" in {_counted(len(self.sequences), 'sequence')}"
-        ]
-        if len(self.sequences):
-            lengths = dict.fromkeys(f"{x:.6g}" for x in (self.duration.min(), self.duration.max()))
-            lines.append(
-                f"windows: {' to '.join(lengths)}{unit}, {self.exposure:,.7g}{unit} in all"
-            )
-        names = [str(label)[:40] for label in self.types[:_TYPES_SHOWN]]
-        width = max(map(len, ["type", *names]))
-        lines.append(f"  {'type':<{width}}  {'scored':>9}  tick")
-        rules = {
-            "recorded at its middle": self.align == 0.5,
-            "recorded at its end": self.align == 1,
-            "at risk in intervals": self._restricted(),
-            "once": self.once,
-            "exogenous": self.exogenous,
-        }
-        for d, (name, count, tick) in enumerate(zip(names, counts, self.resolution, strict=False)):
-            clock = describe(tick, self.unit) if tick else "exact"
-            clock = ", ".join([clock, *(rule for rule, applies in rules.items() if applies[d])])
-            lines.append(f"  {name:<{width}}  {count:>9,}  {clock}")
-        if len(self.types) > len(names):
-            lines.append(f"  and {len(self.types) - len(names)} more")
-        if len(self.covariates.columns):
-            lines.append(f"covariates: {listing(self.covariates.columns)}")
-        return "\n".join(lines)
-
-    def _in_unit(self, unit: str | None) -> Self:
-        old, risk = self.unit, self.risk
-        if old is None or unit is None or old == unit:
-            return self
-        times = ["time", "duration", "opens", "resolution", "phase"]
-        times += ["origin"] * is_numeric(self.origin)
-        if risk is not None:
-            risk = Intervals(convert(risk.low, old, unit), convert(risk.high, old, unit), risk[2])
-        converted = {name: convert(getattr(self, name), old, unit) for name in times}
-        return replace(self, **converted, risk=risk, unit=unit)
-
-    def _with_empty_type(self) -> Self:
-        """Append an exact type that is observed throughout and never occurs."""
-        extra, risk = risks.always((1, len(self.sequences))), self.risk
-        if risk is not None:
-            risk = Intervals(
-                np.append(risk.low, extra.low),
-                np.append(risk.high, extra.high),
-                np.vstack([risk.offsets, extra.offsets + len(risk.low)]),
-            )
-        padded: dict[str, Any] = {name: np.pad(getattr(self, name), (0, 1)) for name in _BY_TYPE}
-        return replace(
-            self,
-            **padded,
-            types=(*self.types, None),
-            offsets=np.vstack([self.offsets, np.full_like(extra.offsets, len(self))]),
-            phase=np.pad(self.phase, ((0, 1), (0, 0))),
-            risk=risk,
-        )
-
-    def _take(self, types: np.ndarray, sequences: np.ndarray) -> Self:
-        """Keep the types and sequences at these positions."""
-        (kept, offsets), risk = gather(self.offsets, types, sequences), self.risk
-        if risk is not None:
-            spans, span_offsets = gather(risk.offsets, types, sequences)
-            risk = Intervals(risk.low[spans], risk.high[spans], span_offsets)
-        return replace(
-            self,
-            **{name: getattr(self, name)[types] for name in _BY_TYPE},
-            **{name: getattr(self, name)[sequences] for name in _BY_SEQUENCE},
-            types=tuple(self.types[d] for d in types),
-            time=self.time[kept],
-            offsets=offsets,
-            phase=self.phase[np.ix_(types, sequences)],
-            risk=risk,
-            covariates=self.covariates.iloc[sequences],
-        )
 
 
 def _checked_share(share: float) -> float:
     if not (isinstance(share, Real) and 0 < share < 1):
         raise ValueError(f"share must be between 0 and 1; got {share!r}.")
     return share
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -62,7 +62,7 @@ def finding(fit: Fit, row: dict, contrasts: list[dict]) -> Finding:
 
 def _how_much(fit: Fit, row: dict) -> str:
     target = fit.events.types.index(row["target"])
-    limited = fit.events.once[target] or fit.events._restricted()[target]
+    limited = fit.events.once[target] or fit.events.restricted[target]
     count = estimate(row, "branching", scale=100)
     return f"About {count} extra events for every 100 triggers" + (
         ", if the later event could occur throughout. It cannot, so fewer are seen."
