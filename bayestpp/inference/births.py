@@ -83,11 +83,15 @@ class BirthPlanner:
         births = self.births
         return births.cumulative, births.log_branching, self.log_bayes_factor, self._best_cells
 
+    def log_odds(self, state: State) -> Floats:
+        """Roughly, of each scanned edge, given the others."""
+        prior = np.nan_to_num(self._priors.edge, nan=state.values[0, 0, INCLUSION])
+        return self.log_bayes_factor + special.logit(prior)
+
     def schedule(self, state: State, seen: Floats | float = 0.0) -> None:
         """Try each birth about as often as the edge is likely, or has been ``seen``."""
         offsets, types = self._streams.effect_offsets, len(state.edge)
-        prior = np.nan_to_num(self._priors.edge, nan=state.values[0, 0, INCLUSION])
-        likely = special.expit(self.log_bayes_factor + special.logit(prior))
+        likely = special.expit(self.log_odds(state))
         cheap = 2000 / (1 + types * (offsets[:, -1] - offsets[:, 0]))
         attempt = np.clip(np.fmax(np.fmax(likely**2, 5 * seen), cheap), 0.1 / types, 0.9)
         self.births.attempt[:] = attempt * (self._priors.edge != 0)

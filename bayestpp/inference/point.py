@@ -8,6 +8,7 @@ from scipy import optimize
 
 from bayestpp.data import Events
 from bayestpp.inference import mcmc, sites, starts
+from bayestpp.inference.births import BirthPlanner
 from bayestpp.inference.draws import Arrays, Draws, complete, stack
 from bayestpp.inference.potential import Potential, free_entries
 from bayestpp.inference.recorder import Recorder
@@ -39,6 +40,10 @@ def run_map(model: DelayedHawkes, events: Events, run: Run, *, steps: int = 100)
         visited.append((chain.state.edge.copy(), sites.site_values(chain, recorder.latent)))
     edges, draws = zip(*visited[_SWEEPS // 2 :], strict=True)
     edge = np.mean(edges, axis=0) > 0.5
+    # An unlikely edge can outstay so short a chain, so a scan must not speak against it.
+    planner = BirthPlanner(chain.streams, chain.priors)
+    planner.rescan(chain.state, edge)
+    edge &= planner.log_odds(chain.state) > -1
     values = {
         name: _typical(name, np.array([draw[name] for draw in draws]), np.array(edges))
         for name in draws[0]
