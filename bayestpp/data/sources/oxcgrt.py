@@ -106,19 +106,22 @@ def oxcgrt_records(
     table = table[table["time"] < windows["end"].max()]
     table = table.drop_duplicates(["sequence", "type", "time"])
     exogenous, at_risk = sorted(set(table["type"])), None
+    resolution: Any = "1D"
     if fall is not None:
         if "cases" not in levels:
             raise ValueError(f"{path} has no confirmed cases. For policies alone, pass fall=None.")
         series.append(cases := _long(_daily(levels[["cases"]])))
         table = pd.concat([table, fall_starts(cases, **fall, label=OUTCOME)])
         at_risk = rising_spells(cases, **fall, label=OUTCOME)
+        if fall.get("smoothing") == "blocks":  # Such a fall is dated only to its block.
+            resolution = dict.fromkeys(exogenous, "1D") | {OUTCOME: fall.get("window", 7) * _DAY}
     return Records(
         table=table.sort_values(["sequence", "time"], ignore_index=True),
         windows=windows,
         measurements=pd.concat(series, ignore_index=True),
         at_risk=at_risk,
         exogenous=exogenous,
-        resolution="1D",
+        resolution=resolution,
         unit="d",
     )
 

@@ -75,6 +75,15 @@ def test_definitions_of_falling_cases(folder, fall, began, known):
     assert by_type(records.events("known"))["cases falling"] == [known]
 
 
+@pytest.mark.parametrize(
+    ("fall", "tick"), [("peak", 1), ("weekly", 7), ({"smoothing": "blocks", "window": 5}, 5)]
+)
+def test_a_fall_between_blocks_has_the_block_as_its_tick(folder, fall, tick):
+    records = bt.oxcgrt_records(folder / "final.csv", fall=fall)
+    for time in ("time", "known"):
+        assert records.events(time).resolution.tolist() == [1, 1, tick]
+
+
 def test_a_period_keeps_its_last_day_and_its_history(folder):
     period = {"first_day": DAYS[20], "last_day": DAYS[50], "places": ["AAA"]}
     records = bt.oxcgrt_records(folder / "wide", by="group", **period)
