@@ -5,7 +5,7 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import fields
 from numbers import Integral
@@ -28,6 +28,7 @@ from bayestpp.inference.point import run_map
 from bayestpp.inference.prior import draw_prior
 from bayestpp.inference.ranks import Ranks
 from bayestpp.inference.run import Run
+from bayestpp.inference.samples import Samples, read_samples
 from bayestpp.inference.variational.shared_guide import PILOT_EVENTS
 from bayestpp.inference.variational.svi import run_amortized, run_svi
 from bayestpp.models.delayed_hawkes import DelayedHawkes
@@ -135,28 +136,40 @@ def fit(
         warnings.warn(
             "Ctrl-C came as the fit ended, so it is whole.", InterruptWarning, stacklevel=3
         )
+    _warn_of_doubts(resolved, events, draws)
+    return result
+
+
+def from_samples(model: DelayedHawkes, events: Events, chains: Sequence[Samples]) -> HawkesFit:
+    """See `DelayedHawkes.from_samples`."""
+    events, model = model.prepare(events), model.resolve(events)
+    draws = read_samples(model, events, chains)
+    _warn_of_doubts(model, events, draws)
+    return HawkesFit(model, events, "mcmc", draws)
+
+
+def _warn_of_doubts(resolved: DelayedHawkes | Mocha, events: Events, draws: Draws) -> None:
     if draws.convergence and not draws.convergence.converged:
         warnings.warn(
             f"The chains have not converged: {draws.convergence}. R-hat should be at most "
             f"{MAX_RHAT} and ESS at least {MIN_ESS}. Raise draws= and warmup=, or rule out edges "
             "with forbid=.",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
     if not draws.settled:
         warnings.warn(
             "The guide was still moving when training stopped. Raise steps= or batch_size=, or "
             "use method='mcmc'.",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
     if isinstance(resolved, Mocha):
         messages = delays_out_of_range(resolved, events, draws)
     else:
         messages = lags_out_of_range(resolved, events, draws)
     for message in messages:
-        warnings.warn(message, LagRangeWarning, stacklevel=3)
-    return result
+        warnings.warn(message, LagRangeWarning, stacklevel=4)
 
 
 def prior(model: DelayedHawkes | Mocha, events: Events, draws: int, seed: int | None) -> Fit:

@@ -161,6 +161,23 @@ class DelayedHawkes(Model):
 
         return fit(self, events, method, **options)
 
+    def from_samples(self, events: Events, chains: Sequence[Mapping[str, Tensor]]) -> "HawkesFit":
+        """Turn the draws of your own ``pyro.infer.MCMC`` into a `Fit`.
+
+        The sampled program must call a model with these settings, though its priors may differ.
+        The fit leaves out that program's further sites, and does not diagnose them.
+
+        Parameters
+        ----------
+        events : Events
+            Those that the chains ran on.
+        chains : list of dict
+            Each chain's ``mcmc.get_samples()``.
+        """
+        from bayestpp.fitting import from_samples  # Like `fit`, it reaches forward.
+
+        return from_samples(self, events, chains)
+
     def simulate(
         self,
         parameters: Mapping[str, Any],
