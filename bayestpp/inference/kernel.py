@@ -136,7 +136,6 @@ class HawkesKernel(MCMCKernel):
         new = old + np.exp(self._log_steps[name]) * torch.as_tensor(
             rng.standard_normal(old.shape), dtype=old.dtype
         )
-        proposed = self._trace(values | {name: transform(new)})
 
         def log_density(trace: Trace, position: Tensor) -> float:
             # An extra site reaches the events only through the priors.
@@ -149,7 +148,12 @@ class HawkesKernel(MCMCKernel):
                 sum(terms) + transform.log_abs_det_jacobian(position, transform(position)).sum()
             )
 
-        accepted = np.log(rng.random()) < log_density(proposed, new) - log_density(current, old)
+        try:
+            proposed = self._trace(values | {name: transform(new)})
+            gain = log_density(proposed, new) - log_density(current, old)
+        except ValueError:  # A far step can give a prior that the model refuses.
+            gain = -np.inf
+        accepted = np.log(rng.random()) < gain
         if accepted:
             self._extra[name] = transform(new)
             self.chain.priors = sites.read_priors(proposed)

@@ -78,3 +78,15 @@ def test_samples_of_another_model_are_refused_and_short_chains_warn(events):
         replace(KNOWN, lags="sequence").from_samples(events, chains)
     with pytest.raises(ValueError, match="one length"):
         KNOWN.from_samples(events, [chains[0], {k: v[:5] for k, v in chains[1].items()}])
+
+
+def test_a_step_to_a_prior_that_the_model_refuses_is_rejected(events):
+    def program(events):
+        centre = pyro.sample("centre", dist.Normal(1.5, 0.1))
+        # Out of the lag's range from just above the posterior's bulk.
+        lag = dist.Normal(torch.where(centre > 1.8, 100.0, centre), 0.5)
+        replace(KNOWN, priors={"lag": lag})(events)
+
+    for chain in run_chains(program, events):
+        assert chain["centre"].max() <= 1.8
+        assert chain["centre"].std() > 0
