@@ -11,26 +11,15 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from graph_scores import auroc, edge_matrices, off_diagonal, precision_and_f1
+from alarm_sets import SETS, as_events, probability_and_rank, read_set, score
 
 import bayestpp as bt
-
-SETS = {"18V": "18V_55N_Wireless", "24V": "24V_439N_Microwave"}
-
-
-def read_alarms(frame):
-    times = frame["start_timestamp"]
-    columns = {"sequence": "device_id", "time": "start_timestamp", "type": "alarm_id"}
-    return bt.Events.from_frame(frame, **columns, start=times.min(), end=times.max() + 1, unit="s")
 
 
 def ours(model, **options):
     def run(frame, _folder, seed):
-        fit = model.fit(read_alarms(frame), seed=seed, progress=False, **options)
-        probability, branching = edge_matrices(fit)
-        # Most probabilities are 0 or 1, so ties are ranked by branching, as `fit.edges` does.
-        return probability, probability.round(2) + 1e-3 * branching / branching.max()
+        fit = model.fit(as_events(frame), seed=seed, progress=False, **options)
+        return probability_and_rank(fit)
 
     return run
 
@@ -64,15 +53,9 @@ if __name__ == "__main__":
     print("set  method         edges     F1  precision  AUROC  by probability alone  CPU s")
     for name in arguments.sets:
         folder = arguments.data / "alarms" / SETS[name]
-        frame = pd.read_csv(folder / "Alarm.csv")
-        truth = off_diagonal(np.load(folder / "DAG.npy")) > 0
+        frame, reference = read_set(folder)
         for method in arguments.methods:
             start = time.process_time()
-            probability, rank = map(off_diagonal, METHODS[method](frame, folder, arguments.seed))
-            precision, f1 = precision_and_f1(probability > 0.5, truth)
-            print(
-                f"{name}  {method:13}  {(probability > 0.5).sum():5}  {f1:.3f}  {precision:9.3f}  "
-                f"{auroc(rank, truth):.3f}  {auroc(probability, truth):20.3f}  "
-                f"{time.process_time() - start:5.0f}",
-                flush=True,
-            )
+            scores = score(*METHODS[method](frame, folder, arguments.seed), reference)
+            row = "{:5}  {:.3f}  {:9.3f}  {:.3f}  {:20.3f}".format(*scores.values())
+            print(f"{name}  {method:13}  {row}  {time.process_time() - start:5.0f}", flush=True)
