@@ -19,6 +19,8 @@ from bayestpp.results import edge_table, lag_table
 from bayestpp.results.contrasts import contrast_table
 from bayestpp.results.fit import Fit
 
+_SCORED_EVENTS = 100_000_000  # Times draws, in `idata`.
+
 
 class HawkesFit(Fit):
     """A `Fit` that also has each sequence's lags."""
@@ -100,8 +102,10 @@ class HawkesFit(Fit):
     def _particles(self) -> Particles:
         return Particles(HawkesOutlook, self.model, self.events, self._draws.posterior)
 
-    def _scoring_draws(self) -> tuple[int, int | None]:
-        return (100, 400) if self.model.lags == "sequence" else (400, None)
+    def _scoring_draws(self) -> tuple[int, int]:
+        if self.model.lags == "sequence":
+            return 100, 400
+        return 400, max(400, _SCORED_EVENTS // (1000 + len(self.events)))
 
     def _sequence_scores(
         self, events: Events, posterior: Arrays, most: int | None = None

@@ -97,7 +97,7 @@ class MochaFit(Fit):
         posterior = self._draws.posterior
         return Particles(MochaOutlook, self.model, self.events, posterior, self._dynamics)
 
-    def _scoring_draws(self) -> tuple[int, int | None]:
+    def _scoring_draws(self) -> tuple[int, int]:
         return 50, 200
 
     def _sequence_scores(

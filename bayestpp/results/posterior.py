@@ -248,7 +248,7 @@ class Posterior:
         """The model's own settings, in a few words."""
         raise NotImplementedError
 
-    def _scoring_draws(self) -> tuple[int, int | None]:
+    def _scoring_draws(self) -> tuple[int, int]:
         """The most draws to score held-out events with, and to keep the scores of in `idata`."""
         raise NotImplementedError
 
@@ -306,9 +306,9 @@ class Posterior:
             "unit": self.events.unit or "",
         }
         posterior = self._draws.posterior
-        scored = np.arange(posterior["edge"].shape[1])
-        if most := self._scoring_draws()[1]:
-            scored = spaced(len(scored), max(most // len(posterior["edge"]), 1))
+        chains, length = posterior["edge"].shape[:2]
+        scored = spaced(length, max(self._scoring_draws()[1] // chains, 1))
+        if len(scored) < length:
             posterior = {name: values[:, scored] for name, values in posterior.items()}
         score = partial(self._sequence_scores, self.events, posterior)
         return inference_data.groups(
