@@ -96,7 +96,7 @@ def main(data, study):
         with study.figure(f"{fall}_kernels") as figure:
             fit.plot_kernels([(policy, OUTCOME) for policy in policies], ax=figure)
         name = f"{fall}, by country and period"
-        fit = study.fit(name, model(policies, lag_by=LAG_BY), events, draws=600)
+        fit = study.fit(name, model(policies, lag_by=LAG_BY), events, draws=2500)
         tables["contrasts"][fall] = fit.contrasts(reference={"country": "other"})
         for seed in range(PLACEBOS):
             name, dosed = f"{fall}, placebo {seed}", with_placebo(records, "containment", seed)

@@ -278,6 +278,14 @@ class Events:
         high = np.where(self.exogenous[:, None], low, high)
         return risks.clipped(self.spells._replace(high=ends), low, high)
 
+    @property
+    def halved(self) -> np.ndarray:
+        """The rows of `intervals` that stop halfway through the tick of a `final` event."""
+        if not ((self.once | self.ends_spell) & (self.resolution > 0)).any():
+            return np.empty(0, np.int64)
+        rows = risks.closed_by(self.intervals, self.time, self.offsets, self.resolution / 2)
+        return np.unique(rows[(rows >= 0) & self.final & self.by_event(self.resolution > 0)])
+
     def first_times(self) -> np.ndarray:
         """``[type, sequence]``: when a type that occurs `once` did so, and otherwise infinity."""
         occurred = self.once[:, None] & (np.diff(self.offsets) > 0)

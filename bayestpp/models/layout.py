@@ -65,6 +65,7 @@ def _plain_streams(events: Events, knots: Floats) -> Streams:
             events.offsets,
             events.scored,
             events.intervals,
+            events.halved,
             events.resolution,
             events.phase,
             events.exogenous,

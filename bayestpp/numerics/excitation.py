@@ -247,7 +247,7 @@ def integrate(
             shape, age, memory[j - first], 0.0 if slopes is None else slopes.ages[j - first]
         )
         complete = streams.cause_count[j] - streams.cause_count[start]
-        sign = 2 * (bound & 1) - 1
+        sign = streams.bound_weight[bound]
         result = (
             result[0] + sign * (head[0] + (tail[0] + complete) - hidden[0]),
             result[1] + sign * (head[1] + tail[1] - hidden[1]),

@@ -209,7 +209,7 @@ def _subtract_integral(
             time + shape.width / 2 - lags[0],
             total,
         )
-        add_scaled(out, -branching if bound & 1 else branching, total[: len(lags)])
+        add_scaled(out, -branching * streams.bound_weight[bound], total[: len(lags)])
 
 
 @inner

@@ -70,7 +70,7 @@ def waiting_time(streams: Streams, source: int, target: int, bounds: Floats, out
                 if gap <= bounds[0]:
                     break
                 cell = find(bounds, gap)
-                weight = streams.cause_weight[k] * (1 if bound & 1 else -1)
+                weight = streams.cause_weight[k] * streams.bound_weight[bound]
                 covering[cell] += weight
                 if cell < len(out):
                     out[cell] += weight * (gap - bounds[cell])

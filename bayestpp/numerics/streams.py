@@ -51,6 +51,8 @@ class Streams(NamedTuple):
     """``[effect, 2]``: the first and last step of the trend that the effect's tick touches."""
     bound_time: Floats
     """The ends of the observed intervals: low, high, low, high, ..."""
+    bound_weight: Floats
+    """How much its interval counts, and negative at a low end."""
     bound_step: Ints
     bound_offsets: Ints
     tick: Floats
@@ -104,12 +106,17 @@ def build_streams(
     offsets: Ints,
     scored: NDArray[np.bool_],
     intervals: tuple[Floats, Floats, Ints],
+    halved: Ints,
     tick: Floats,
     phase: Floats,
     exogenous: NDArray[np.bool_],
     knots: Floats,
 ) -> Streams:
-    """Lay out events that are sorted by type, sequence and time."""
+    """Lay out events that are sorted by type, sequence and time.
+
+    The intervals in the rows ``halved`` stop halfway through a tick. That whole tick counts half
+    instead: the rate is averaged over all of it, so a kernel in its second half would be free.
+    """
 
     def step_at(times: Floats) -> Ints:
         return np.searchsorted(knots[1:], times, side="right")
@@ -123,7 +130,13 @@ def build_streams(
     steps = [step_at(effect_time + effect_tick * share) for share in (1e-9, 1 - 1e-9)]
     sequences = np.arange(offsets.shape[1] - 1, dtype=np.uint32)
     low, high, interval_offsets = intervals
-    bound_time = np.column_stack([low, high]).ravel()
+    rows = np.column_stack([low, high, np.ones(len(low))])
+    half = tick[cells_of(interval_offsets)[0][halved]] / 2
+    rows[halved, 1] = np.maximum(high[halved] - half, low[halved])
+    last = np.column_stack([rows[halved, 1], high[halved] + half, np.full(len(half), 0.5)])
+    rows = np.insert(rows, halved + 1, last, axis=0)
+    bound_time = rows[:, :2].flatten()
+    interval_offsets = interval_offsets + np.searchsorted(halved, interval_offsets)
     return Streams(
         **_lay_causes(time, offsets),
         effect_time=effect_time,
@@ -132,6 +145,7 @@ def build_streams(
         effect_sequence=np.repeat(np.tile(sequences, len(tick)), np.diff(effect_offsets).ravel()),
         effect_steps=np.column_stack(steps).astype(np.int32),
         bound_time=bound_time,
+        bound_weight=np.outer(rows[:, 2], [-1, 1]).ravel(),
         bound_step=step_at(bound_time),
         bound_offsets=np.ascontiguousarray(2 * interval_offsets),
         # Fresh arrays: a read-only or strided one would be compiled for separately.
@@ -192,7 +206,9 @@ def effect_spans(streams: Streams) -> Spans:
 def observed_spans(streams: Streams) -> Spans:
     """The intervals in which each type is observed."""
     low, high = streams.bound_time.reshape(-1, 2).T
-    return make_spans(*cells_of(streams.bound_offsets // 2), low, high - low)
+    return make_spans(
+        *cells_of(streams.bound_offsets // 2), low, (high - low) * streams.bound_weight[1::2]
+    )
 
 
 def longest(offsets: Ints) -> int:

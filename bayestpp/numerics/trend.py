@@ -60,6 +60,7 @@ def sequence_exposure(
             out[sequence] = 0.0
             for bound in range(offsets[sequence], offsets[sequence + 1], 2):
                 length = streams.bound_time[bound + 1] - streams.bound_time[bound]
+                length *= streams.bound_weight[bound + 1]
                 span = target, sequence, streams.bound_time[bound], length
                 out[sequence] += length * mean_over(streams.rhythm, knots, trend, span)
         return
@@ -71,7 +72,7 @@ def sequence_exposure(
         for bound in range(offsets[sequence], offsets[sequence + 1]):
             step = streams.bound_step[bound]
             up_to = running[step] + trend[step] * (streams.bound_time[bound] - knots[step])
-            area += up_to if bound & 1 else -up_to
+            area += streams.bound_weight[bound] * up_to
         out[sequence] = max(area, 0.0)
 
 
@@ -86,7 +87,7 @@ def step_exposure(
     for sequence in range(len(offsets) - 1):
         for bound in range(offsets[sequence], offsets[sequence + 1]):
             step = streams.bound_step[bound]
-            weight = scale[sequence] if bound & 1 else -scale[sequence]
+            weight = streams.bound_weight[bound] * scale[sequence]
             out[step] += weight * (streams.bound_time[bound] - knots[step])
             running[step] += weight
     covering = 0.0

@@ -97,6 +97,28 @@ def test_the_two_parts_of_a_split_add_up_to_the_whole(seed, ticks, cut):
     assert parts == pytest.approx(MODEL.log_likelihood(parameters, events), abs=1e-8)
 
 
+@pytest.mark.parametrize("exogenous", [[], ["dose"]])
+def test_a_final_events_whole_tick_counts_half(exogenous):
+    """So a kernel cannot hide in the half of that tick after the event."""
+    rows = [(0, 1.3, "dose"), (0, 3.2, "dose"), (0, 4.0, "relief"), (1, 2.5, "dose")]
+    clocks = {"start": 0, "resolution": {"dose": 0, "relief": 1}}
+    parameters = {
+        "baseline": 0.3,
+        "branching": np.array([[0, 2.0], [0, 0]]),
+        "decay": 9.0,
+        "lag": 1.4,
+    }
+    model, expected = bt.DelayedHawkes(exogenous=exogenous), 0.0
+    for end in (4, 5):
+        marked = model.prepare(oracle.make_events(rows, end=8, **clocks))
+        marked.intervals.high[marked.intervals.offsets[1, 0]] = end
+        expected += oracle.log_likelihood(parameters, marked).sum() / 2
+    events = oracle.make_events(rows, end=8, once=["relief"], **clocks)
+    assert model.log_likelihood(parameters, events) == pytest.approx(expected, abs=1e-8)
+    profile = model.lag_profile(parameters, events, "dose", "relief", [1.4])
+    assert profile.sum() == pytest.approx(expected, abs=1e-8)
+
+
 def test_a_crowd_of_causes_is_searched_rightly():
     rng = np.random.default_rng(0)
     times = np.concatenate([rng.uniform(1, 1.3, 150), [500.0]])
