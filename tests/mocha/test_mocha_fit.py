@@ -19,6 +19,7 @@ from scipy.sparse.csgraph import connected_components
 import bayestpp as bt
 from bayestpp.inference.mocha.exact import ExactChain
 from bayestpp.inference.mocha.training import Trainer
+from bayestpp.inference.mocha.weights import Weights
 from bayestpp.numerics.dags import drop_cycles
 from bayestpp.numerics.mocha.frozen import freeze
 from bayestpp.numerics.mocha.penalties import cyclicity
@@ -428,3 +429,19 @@ def test_a_gpu_trains_like_the_cpu(small, settings):
     ]
     np.testing.assert_allclose(fits[0].losses[:3], fits[1].losses[:3], rtol=1e-3)
     assert found(fits[0]) == found(fits[1])
+
+
+def test_an_edge_that_cannot_pay_for_dynamic_weights_is_found_with_static_ones(monkeypatch):
+    """Such prices arise with some dozens of types, and a few effects along each edge."""
+    prices = Weights.prices
+    monkeypatch.setattr(
+        Weights,
+        "prices",
+        lambda self, *given: prices(self, *given) + 500 * ("value" in self.shapes),
+    )
+    truth = {"baseline": 0.2, "branching": [[0, 0.6], [0, 0]], "decay": 2.0}
+    events = bt.Mocha().simulate(truth, sequences=15, end=30, seed=0)
+    with pytest.warns(bt.DataWarning, match="dynamic=False"):
+        fit = bt.Mocha().fit(events, seed=0, steps=30, draws=50, progress=False)
+    assert not fit.model.dynamic
+    assert fit.edges().query("probability > 0.5")[["source", "target"]].values.tolist() == [[0, 1]]
