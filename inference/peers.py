@@ -6,13 +6,7 @@ import time
 import numpy as np
 from reference import MAX_LAG
 
-
-def nested_lists(events):
-    """``[sequence][type]`` arrays of times, as tick and hawkes-rs take them."""
-    return [
-        [events.time[row[s] : row[s + 1]].copy() for row in events.offsets]
-        for s in range(len(events.sequences))
-    ]
+import bayestpp as bt
 
 
 def cpu_seconds(job, repeats=1):
@@ -34,7 +28,7 @@ def tick_em(events):
     """tick's 120-bin EM: its CPU time, and ``[source, target]`` branching and lag."""
     from tick.hawkes import HawkesEM
 
-    lists, learner = nested_lists(events), HawkesEM(MAX_LAG, kernel_size=120, max_iter=100)
+    lists, learner = bt.to_tick(events)[0], HawkesEM(MAX_LAG, kernel_size=120, max_iter=100)
     seconds, _ = cpu_seconds(lambda: learner.fit(lists, end_times=events.duration))
     # The lag is where the kernel rises most.
     lag = np.diff(learner.kernel, prepend=0).argmax(axis=-1) * MAX_LAG / 120

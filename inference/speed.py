@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 import torch
 from hawkes import multivariate
-from peers import cpu_seconds, nested_lists, peak_gigabytes, tick_em
+from peers import cpu_seconds, peak_gigabytes, tick_em
 from reference import MAX_LAG, WINDOW, draw_truth, f1_score, reference_problem
 
 import bayestpp as bt
@@ -60,7 +60,7 @@ def gradient():
     truth, model, theirs = lag_free()
     for name, (sequences, end) in SHAPES.items():
         events = model.simulate(truth, sequences=sequences, end=end, seed=0)
-        lists, peer = nested_lists(events), multivariate.negative_log_likelihood_and_gradient
+        lists, peer = bt.to_tick(events)[0], multivariate.negative_log_likelihood_and_gradient
         ours, value = cpu_seconds(lambda e=events: value_and_gradient(model, truth, e), 20)
         other, results = cpu_seconds(
             lambda s=lists, t=end, f=peer: [f(theirs, x, t) for x in s], 20

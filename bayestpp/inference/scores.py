@@ -52,7 +52,7 @@ def sequence_scores(
             )
         rng, pair = np.random.default_rng(index), (edges.source, edges.target)
         grids, log_weights = _lag_grids(model, draw, pair, rng)
-        blurred = edges._replace(width=np.hypot(edges.width, np.sqrt(12) * draw["lag_sd"][pair]))
+        blurred = lag_integral.blur(edges, draw["lag_sd"])
         level = background
         if "level_sd" in draw:  # Any levels give the right mean, and likely ones the least noise.
             rates = likelihood.compute_rates(streams, blurred, background, trend)
@@ -95,12 +95,6 @@ def _lag_grids(
         draw["untruncated_lag_sd"][pair][:, None],
         model.max_lag or 0.0,
     )
-    # Even steps of an angle put more points in the tails than equal shares would.
-    angle = (
-        np.pi
-        * (np.arange(_POINTS) + rng.random((lag_integral.PARTICLES, len(pair[0]), 1)))
-        / _POINTS
-    )
-    return law.icdf(torch.from_numpy((1 - np.cos(angle)) / 2)).numpy(), np.log(
-        np.pi / 2 * np.sin(angle) / _POINTS
-    )
+    shape = lag_integral.PARTICLES, len(pair[0]), _POINTS
+    shares, weights = lag_integral.tail_heavy_shares(rng, shape)
+    return law.icdf(torch.from_numpy(shares)).numpy(), np.log(weights)

@@ -15,6 +15,21 @@ from bayestpp.numerics.streams import Streams
 PARTICLES = 3
 
 
+def tail_heavy_shares(rng: np.random.Generator, shape: tuple[int, ...]) -> tuple[Floats, Floats]:
+    """Rising shares of a law along the last axis, at random offsets, and their weights.
+
+    Even steps of an angle put more points in the tails than equal shares would.
+    """
+    angle = np.pi * (np.arange(shape[-1]) + rng.random((*shape[:-1], 1))) / shape[-1]
+    return (1 - np.cos(angle)) / 2, np.pi / 2 * np.sin(angle) / shape[-1]
+
+
+def blur(edges: Edges, lag_sd: Floats) -> Edges:
+    """Edges whose wider onsets stand in for a ``[source, target]`` spread between sequences."""
+    spread = np.sqrt(12) * lag_sd[edges.source, edges.target]
+    return edges._replace(width=np.hypot(edges.width, spread))
+
+
 def _choose(rng: np.random.Generator, logs: Floats) -> tuple[Floats, np.ndarray]:
     """Each row's log total, and an index drawn by its weights."""
     top = logs.max(axis=1, keepdims=True)

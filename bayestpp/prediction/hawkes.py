@@ -16,6 +16,7 @@ from bayestpp.models.lag_by import event_periods
 from bayestpp.models.lag_laws import population_law
 from bayestpp.numerics import likelihood
 from bayestpp.numerics.compiled import Floats, Ints
+from bayestpp.numerics.lag_integral import blur, tail_heavy_shares
 from bayestpp.numerics.prediction import pending
 from bayestpp.numerics.prediction.cascade import cascade
 from bayestpp.numerics.prediction.lag_filter import LagFilter, follow_lags
@@ -58,9 +59,7 @@ class HawkesOutlook(Outlook):
         streams, rates = self.streams, []
         level, trend = np.ones(streams.phase.shape), np.ones(self.background.height.shape[:2])
         for draw, edges in zip(self.draws, self.edges, strict=True):
-            if self.varying:
-                spread = np.sqrt(12) * draw["lag_sd"][edges.source, edges.target]
-                edges = edges._replace(width=np.hypot(edges.width, spread))
+            edges = blur(edges, draw["lag_sd"]) if self.varying else edges
             rates.append(likelihood.compute_rates(streams, edges, level, trend).excited)
         return np.column_stack(rates).repeat(streams.effect_weight.astype(np.int64), axis=0)
 
@@ -70,10 +69,8 @@ class HawkesOutlook(Outlook):
         if not (self.varying and len(links.source)):
             return None
         count = len(links.source) // self.repeats
-        # Even steps of an angle put more points in the tails than equal shares would.
-        angle = np.pi * (np.arange(_POINTS) + rng.random((count, 1))) / _POINTS
-        grid = self._lag_quantiles(((1 - np.cos(angle)) / 2).T).T.copy()
-        prior = np.sin(angle) / np.sin(angle).sum(axis=1, keepdims=True)
+        shares, prior = tail_heavy_shares(rng, (count, _POINTS))
+        grid, prior = self._lag_quantiles(shares.T).T.copy(), prior / prior.sum(axis=1)[:, None]
         pairs, pair = np.unique(
             links.source * len(self.events.types) + links.target, return_inverse=True
         )
