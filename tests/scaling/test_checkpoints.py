@@ -21,6 +21,14 @@ from bayestpp.inference.storage import checksum
 pytestmark = pytest.mark.filterwarnings("ignore::bayestpp.exceptions.ConvergenceWarning")
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_is_heard():
+    """A test run that a shell starts in the background ignores the signal."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.fixture
 def press_at(monkeypatch):
     """Sets Ctrl-C to be pressed at a fit's nth pause. There is one after every sweep or step."""
