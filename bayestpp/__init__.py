@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from bayestpp.models.mocha.mocha import Mocha
     from bayestpp.models.process import HawkesProcess
     from bayestpp.results.fit import Fit
-    from bayestpp.results.storage.files import load
+    from bayestpp.results.loading import load
 
 # Names are imported on first use, so that `bayestpp --help` need not wait for torch.
 _HOMES = {
@@ -65,7 +65,7 @@ _HOMES = {
     "from_tick": "data",
     "level_rises": "data",
     "StorageWarning": "exceptions",
-    "load": "results.storage.files",
+    "load": "results.loading",
     "load_flights": "data",
     "mimic_lab_records": "data",
     "mimic_sepsis_records": "data",

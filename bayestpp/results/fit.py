@@ -260,7 +260,7 @@ class Fit(Predictor):
             Whether to compute and store that group of `idata`. If not, a loaded fit computes it
             when it is first read.
         """
-        from bayestpp.results.storage.files import save  # It reaches forward, to the subclasses.
+        from bayestpp.results.storage.files import save
 
         save(self, path, log_likelihood)
 

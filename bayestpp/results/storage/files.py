@@ -1,9 +1,10 @@
-"""Save a fit, and load it again."""
+"""Write a fit's file, and read it again."""
 
 import io
 import json
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,10 +18,7 @@ from bayestpp.inference.storage import checksum
 from bayestpp.inference.storage.atomic import replacing
 from bayestpp.inference.storage.classes import UnstoredPrior
 from bayestpp.inference.storage.codec import Encoding, decode
-from bayestpp.models.mocha.mocha import Mocha
-from bayestpp.results.fit import Fit
-from bayestpp.results.hawkes_fit import HawkesFit
-from bayestpp.results.mocha_fit import MochaFit
+from bayestpp.results.posterior import Posterior
 from bayestpp.results.storage.priors import storable_priors
 
 FORMAT = 1
@@ -28,7 +26,7 @@ _FORMAT_NAME, _SCORES = "bayestpp_format", "log_likelihood"
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 
 
-def save(fit: Fit, path: str | os.PathLike, log_likelihood: bool) -> None:
+def save(fit: Posterior, path: str | os.PathLike, log_likelihood: bool) -> None:
     """See `Fit.save`."""
     groups = {name: x for name, x in fit._groups.items() if log_likelihood or name != _SCORES}
     # An array that ArviZ gets is not stored a second time.
@@ -59,30 +57,19 @@ def save(fit: Fit, path: str | os.PathLike, log_likelihood: bool) -> None:
         )
 
 
-def load(path: str | os.PathLike) -> Any:
-    """Read the fit that `Fit.save` wrote. Nothing in the file is run as code.
-
-    Returns
-    -------
-    Fit
-        It has the same events, model and draws, and so gives the same answers.
-
-    Raises
-    ------
-    ValueError
-        If the file is truncated, damaged, not a saved fit, or of a newer format.
-    """
+def read(path: str | os.PathLike, build: Callable[..., Posterior]) -> Any:
+    """See `load`. ``build`` makes a fit of a model, events, a method and draws."""
     path = Path(path).expanduser()
     with path.open("rb") as handle:
         _check(handle, path)
         try:
             with h5py.File(handle) as file:
-                fit = _read(file)
+                fit = _read(file, build)
         except (ValueError, TypeError, LookupError, RuntimeError) as error:
             raise ValueError(
                 f"{path} cannot be read: {error}. If a later bayestpp saved it, upgrade this one."
             ) from error
-    _warn_of_lost_priors(fit.model.priors, 3)
+    _warn_of_lost_priors(fit.model.priors, 4)
     return fit
 
 
@@ -110,13 +97,13 @@ def _check(handle: BinaryIO, path: Path) -> None:
         raise ValueError(f"{path} is truncated, or another program changed it: it has no checksum.")
 
 
-def _read(file: h5py.File) -> Fit:
+def _read(file: h5py.File, build: Callable[..., Posterior]) -> Posterior:
     with np.load(io.BytesIO(file["bayestpp/state"][()].tobytes()), allow_pickle=False) as archive:
         model, events, method, draws = decode(
             json.loads(archive["tree"].item()),
             lambda name: file[name][()] if name.startswith("/") else archive[name],
         )
-    fit = (MochaFit if isinstance(model, Mocha) else HawkesFit)(model, events, method, draws)
+    fit = build(model, events, method, draws)
     if _SCORES in file:
         unscored, stored = fit._groups[_SCORES], file[_SCORES]
         fit._groups[_SCORES] = xr.Dataset(
