@@ -104,12 +104,11 @@ def test_the_input_is_never_overwritten(table, tmp_path):
 
 
 def test_help_does_not_import_the_heavy_libraries():
-    code = "import sys, bayestpp.cli as c; c._parser().format_help(); "
-    code += "print({'torch', 'pandas'} & set(sys.modules))"
-    assert (
-        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip()
-        == "set()"
-    )
+    command = [sys.executable, "-X", "importtime", "-m", "bayestpp", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "bayestpp.cli" in imported
+    assert not imported & {"numpy", "torch"}  # Every heavy library imports one of these.
 
 
 def test_the_demo_finds_the_five_routes(tmp_path, capsys):
