@@ -14,5 +14,7 @@ autodoc_default_options = {"members": True}
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # The docstrings give the types in words.
 autodoc_preserve_defaults = True
-napoleon_use_ivar, napoleon_use_param, napoleon_use_rtype = True, False, False
+napoleon_use_param = napoleon_use_rtype = False
+napoleon_custom_sections = [("Attributes", "params_style")]  # Several may share an entry.
+smartquotes = False  # It would curl the quotes around an option's values.
 toc_object_entries_show_parents = "hide"
