@@ -25,7 +25,7 @@ _READING = (
     "at_risk",
     "once",
 )
-_MODEL: tuple[str, ...] = (
+_MODEL = (
     "max_lag",
     "lags",
     "lag_family",
@@ -34,8 +34,10 @@ _MODEL: tuple[str, ...] = (
     "knots",
     "graph",
     "forbid",
+    "exogenous",
+    "lag_by",
+    "periodic",
 )
-_MODEL += ("exogenous", "lag_by", "periodic")
 _MOCHA = ("max_order", "acyclicity", "sparsity", "scorer", "dynamic")
 _ENGINE = (
     "method",

@@ -3,18 +3,17 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayestpp.data import matching
+from bayestpp.data import matching, splits
 from bayestpp.data import risk as risks
 from bayestpp.data.grids import Intervals, single_intervals, window_bounds
 from bayestpp.data.labels import as_index, listing, locate
-from bayestpp.data.summary import counted, summary
+from bayestpp.data.summary import summary
 from bayestpp.data.table import tabulate
 from bayestpp.data.times import elapsed, is_numeric
 from bayestpp.data.units import convert, standard_unit
@@ -343,14 +342,7 @@ class Events:
 
     def hold_out(self, share: float = 0.2, seed: int | None = 0) -> tuple["Events", "Events"]:
         """Split by sequence: those to fit, and a random ``share`` to test on."""
-        count = round(_checked_share(share) * len(self.sequences))
-        if not 0 < count < len(self.sequences):
-            raise ValueError(
-                f"A share of {share} of {counted(len(self.sequences), 'sequence')} leaves one "
-                "part empty. Use `split` to cut by time."
-            )
-        order = np.random.default_rng(seed).permutation(len(self.sequences))
-        return self.take(np.sort(order[count:])), self.take(np.sort(order[:count]))
+        return splits.hold_out(self, share, seed)
 
     def split(
         self, at: Any = None, *, share: float | None = None, since_start: bool = False
@@ -367,41 +359,24 @@ class Events:
             Instead of ``at``, the share of each window that comes before.
         since_start : bool
         """
-        if (at is None) == (share is None) or np.ndim(at):
-            raise ValueError("Give one time as `at`, or else a `share` of each window.")
-        cut = (
-            self.since_start(at, since_start)[1][:, 0]
-            if share is None
-            else _checked_share(share) * self.duration
-        )
-        coarsest = self.resolution.argmax()
-        if tick := self.resolution[coarsest]:
-            cut = self.phase[coarsest] + tick * np.floor((cut - self.phase[coarsest]) / tick + 1e-6)
-        opens = np.where(cut > self.duration, np.inf, np.maximum(cut, self.opens))
-        return self.until(cut), replace(self, opens=opens)
+        return splits.split(self, at, share, since_start)
 
     def until(self, cut: np.ndarray) -> "Events":
         """The events before each sequence's own time since its start, where its window ends."""
-        start = self.time + self.by_event(1e-6 * self.resolution)
-        kept = np.flatnonzero(start < cut[cells_of(self.offsets)[1]])
-        return replace(
-            self,
-            time=self.time[kept],
-            offsets=np.searchsorted(kept, self.offsets),
-            duration=cut.clip(0, self.duration),
-            has_end=self.has_end | (cut <= self.duration),
-        )
+        return splits.until(self, cut)
 
     @cached_property
     def unsplit(self) -> "Events":
         """The later part of a `split`, with the earlier one scored again."""
         return replace(self, opens=np.zeros(len(self.opens))) if self.opens.any() else self
 
-    def since_start(self, at: Any, already: bool = False) -> tuple[pd.Index, np.ndarray]:
+    def since_start(
+        self, at: Any, already: bool = False, argument: str = "at"
+    ) -> tuple[pd.Index, np.ndarray]:
         """Read some times. Returns them as an index, and ``[sequence, time]`` since each start.
 
         Numbers are on the events' own clock, unless that has dates or they count from the start
-        ``already``. Durations count from the start.
+        ``already``. Durations count from the start. An error calls them ``argument``.
         """
         labels = pd.Index(at if np.ndim(at) else [at])
         try:
@@ -420,8 +395,8 @@ class Events:
         if not (np.isfinite(time).all() and len(labels)):
             dated = "date-times like the events', or times since the start"
             raise ValueError(
-                f"at must be one or more {'numbers' if is_numeric(self.origin) else dated}; got "
-                f"{at!r}."
+                f"{argument} must be one or more "
+                f"{'numbers' if is_numeric(self.origin) else dated}; got {at!r}."
             )
         return labels, np.broadcast_to(time, (len(self.sequences), len(labels)))
 
@@ -482,12 +457,11 @@ class Events:
         kind = cells_of(self.risk.offsets)[0]
         return np.bincount(kind[open_ended], minlength=len(self.types)) < len(self.sequences)
 
+    def of_type(self, kind: int) -> tuple[np.ndarray, np.ndarray]:
+        """The `time` and the sequence's position of each event of the type at this position."""
+        cuts = self.offsets[kind]
+        return self.time[cuts[0] : cuts[-1]], np.repeat(np.arange(len(cuts) - 1), np.diff(cuts))
+
     def by_event(self, by_type: np.ndarray) -> np.ndarray:
         """Each event's value, from its type's."""
         return np.repeat(by_type, self.offsets[:, -1] - self.offsets[:, 0])
-
-
-def _checked_share(share: float) -> float:
-    if not (isinstance(share, Real) and 0 < share < 1):
-        raise ValueError(f"share must be between 0 and 1; got {share!r}.")
-    return share

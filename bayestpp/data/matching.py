@@ -84,10 +84,9 @@ def _on_clock(given: "Events", resolution: np.ndarray, align: np.ndarray) -> "Ev
     tick was inferred from so few kinds of gap that a regular schedule would explain it.
     """
     ticks = given.resolution.copy()
-    for d in np.flatnonzero(~np.isclose(resolution, ticks, rtol=1e-6, atol=0)):
-        sequence = np.repeat(np.arange(len(given.sequences)), np.diff(given.offsets[d]))
-        gaps = np.diff(given.time[given.offsets[d, 0] : given.offsets[d, -1]])
-        gaps = gaps[np.diff(sequence) == 0]
+    for d in np.flatnonzero(~np.isclose(resolution, ticks, rtol=1e-6, atol=0)).tolist():
+        time, sequence = given.of_type(d)
+        gaps = np.diff(time)[np.diff(sequence) == 0]
         if resolution[d] > ticks[d]:
             fits = on_grid(gaps, resolution[d]).sum() >= MAJORITY * len(gaps)
         else:

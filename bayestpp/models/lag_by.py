@@ -140,12 +140,10 @@ def _numbers(entry: Covariate, values: pd.Series) -> Floats:
 
 def _cuts(lag_by: tuple[Covariate, ...], events: Events) -> Floats:
     for entry in (entry for entry in lag_by if entry.kind == "period"):
-        try:
-            cuts = events.since_start(list(entry.levels))[1]
-        except ValueError as error:
-            raise ValueError(f"lag_by: the cuts of {entry.name!r}{str(error)[2:]}") from error
+        argument = f"lag_by: the cuts of {entry.name!r}"
+        cuts = events.since_start(list(entry.levels), argument=argument)[1]
         if not (np.diff(cuts) > 0).all():
-            raise ValueError(f"lag_by: the cuts of {entry.name!r} must rise; got {entry.levels}.")
+            raise ValueError(f"{argument} must rise; got {entry.levels}.")
         return np.array(cuts, order="C")
     return np.zeros((len(events.sequences), 0))
 

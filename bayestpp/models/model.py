@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from bayestpp.data import Events
 from bayestpp.data.risk import type_positions
-from bayestpp.models import layout
+from bayestpp.models import layout, time_scales
 from bayestpp.models.graph import Pairs, candidate_pairs, check_pairs
 from bayestpp.models.lag_by import resolve_lag_by
 from bayestpp.models.parameters import check_knots, spread
@@ -111,8 +111,8 @@ class Model:
     def resolve(self, events: Events) -> Self:
         """Return the model with the ``max_lag``, ``knots`` and `codings` for ``events``."""
         events = self.prepare(events)
-        knots = None if self.baseline == "constant" else layout.place_knots(events, self.knots)
-        max_lag = self.max_lag or layout.default_max_lag(events)
+        knots = None if self.baseline == "constant" else time_scales.place_knots(events, self.knots)
+        max_lag = self.max_lag or time_scales.default_max_lag(events)
         return replace(self, max_lag=max_lag, knots=knots, **self.codings(events))  # type: ignore[type-var]
 
     def codings(self, events: Events) -> dict[str, Any]:
@@ -126,7 +126,7 @@ class Model:
     def priors_for(self, events: Events) -> dict[str, Distribution]:
         """The priors in force for ``events``: the defaults, overridden by the user's."""
         events = self.prepare(events)
-        max_lag = self.max_lag or layout.default_max_lag(events)
+        max_lag = self.max_lag or time_scales.default_max_lag(events)
         defaults = self._default_priors(events, max_lag)
         priors = {name: law for name, law in defaults.items() if name in self._prior_names()}
         shapes = site_shapes(len(events.types), **self.codings(events))

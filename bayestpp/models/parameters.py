@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from bayestpp.models.lag_by import shift_labels
-from bayestpp.models.layout import FLAT, even_knots
+from bayestpp.models.layout import FLAT
 from bayestpp.models.periodic import phase_labels
+from bayestpp.models.time_scales import even_knots
 from bayestpp.models.truncated import as_array
 from bayestpp.numerics.compiled import Floats
 

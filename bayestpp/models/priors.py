@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from bayestpp.data import Events
-from bayestpp.models import layout
+from bayestpp.models.time_scales import burstiness
 from bayestpp.models.truncated import Truncated, as_array, bounds
 
 Distribution = Any  # Of Pyro or of torch, whose stubs declare too little.
@@ -52,7 +52,7 @@ def default_priors(events: Events, max_lag: float) -> dict[str, Distribution]:
     """Priors that are the same statement in any unit of time."""
     effects = events.counts + 1.0
     causes = events.offsets[:, -1] - events.offsets[:, 0] + 1.0
-    bursts = layout.burstiness(events)  # It moves the upper end of the decays, and not the lower.
+    bursts = burstiness(events)  # It moves the upper end of the decays, and not the lower.
     one, (low, high, offsets) = double(1.0), events.intervals
     exposure = np.diff(np.r_[0, np.cumsum(high - low)][offsets[:, [0, -1]]])[:, 0]
     exposure = np.where(exposure > 0, exposure, events.exposure or max_lag)

@@ -10,7 +10,7 @@ from bayestpp.data.labels import listing, locate
 from bayestpp.inference.draws import Arrays, found_pairs
 from bayestpp.models.lag_by import Covariate, coding
 from bayestpp.numerics.compiled import Floats
-from bayestpp.results.edge_table import interval_shares
+from bayestpp.results.edge_table import given_edge, interval_shares, with_ends
 
 _NAMES = ("source", "target", "covariate", "level", "reference", "probability")
 _SUMMARISED = (
@@ -36,9 +36,8 @@ def contrast_table(
     shares, rows = interval_shares(interval), []
     contrasts = list(_contrasts(lag_by, reference))
     for pair in found_pairs(posterior):
-        exists = posterior["edge"][..., *pair] > 0
         typical, decay, shift = (
-            posterior[name][:, :, *pair][exists] for name in ("lag", "decay", "lag_shift")
+            given_edge(posterior, name, pair) for name in ("lag", "decay", "lag_shift")
         )
         for names, weights in contrasts:
             lags = typical * np.exp(weights @ shift.T)
@@ -47,8 +46,7 @@ def contrast_table(
             summary = np.quantile([*changes, *lags, *delays], shares, axis=1).T.ravel()
             longer = (lags[0] > lags[1]).mean()
             rows.append((types[pair[0]], types[pair[1]], *names, longer, *summary))
-    ends = [name + end for name in _SUMMARISED for end in ("", "_low", "_high")]
-    return pd.DataFrame(rows, columns=[*_NAMES, *ends])
+    return pd.DataFrame(rows, columns=[*_NAMES, *with_ends(*_SUMMARISED)])
 
 
 def _contrasts(

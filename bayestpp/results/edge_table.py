@@ -9,9 +9,10 @@ import pandas as pd
 
 from bayestpp.data import Events
 from bayestpp.data.labels import as_index
-from bayestpp.inference.draws import Arrays, each_draw
+from bayestpp.inference.draws import Arrays, Pair, each_draw
 from bayestpp.inference.scores import model_streams
 from bayestpp.models.model import Model
+from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.descendants import total_effects
 from bayestpp.numerics.twins import find_twins
 
@@ -26,6 +27,16 @@ def interval_shares(interval: float) -> list[float]:
             f"interval must be a probability between 0 and 1, such as 0.9; got {interval!r}."
         )
     return [0.5, (1 - interval) / 2, (1 + interval) / 2]
+
+
+def with_ends(*names: str) -> list[str]:
+    """The columns for the `interval_shares` of each variable."""
+    return [name + end for name in names for end in ("", "_low", "_high")]
+
+
+def given_edge(posterior: Arrays, name: str, pair: Pair) -> Floats:
+    """A pair's variable, in the draws of all chains that have its edge."""
+    return posterior[name][:, :, *pair][posterior["edge"][..., *pair] > 0]
 
 
 def summarise_edges(
@@ -44,7 +55,7 @@ def summarise_edges(
             summary[:, row] = np.quantile(
                 posterior[name][..., source[row], target[row]].ravel()[exists[:, row]], shares
             )
-        table |= dict(zip((name, f"{name}_low", f"{name}_high"), summary, strict=True))
+        table |= dict(zip(with_ends(name), summary, strict=True))
     return pd.DataFrame(table)
 
 
@@ -65,7 +76,7 @@ def summarise_totals(
         values = np.sort(np.where(linked, found[:, column], np.nan)[:, source, target], axis=0)
         ranks = np.rint(np.outer(shares, counts - 1)).astype(np.int64)
         ends = np.take_along_axis(values, ranks, axis=0)
-        table |= dict(zip((name, f"{name}_low", f"{name}_high"), ends, strict=True))
+        table |= dict(zip(with_ends(name), ends, strict=True))
     order = np.lexsort((-table["effect"], -table["probability"].round(2)))
     return pd.DataFrame(table).iloc[order].reset_index(drop=True)
 
@@ -108,8 +119,7 @@ def caveats(
 
 def _is_scheduled(events: Events, source: int) -> bool:
     """Whether nearly all of a type's events fall at times that most sequences share."""
-    times = events.time[slice(*events.offsets[source, [0, -1]])]
-    sequence = np.repeat(np.arange(len(events.sequences)), np.diff(events.offsets[source]))
+    times, sequence = events.of_type(source)
     fresh = np.r_[True, (np.diff(times) != 0) | (np.diff(sequence) != 0)]
     moments, counts = np.unique(times[fresh], return_counts=True)
     still_observed = len(events.duration) - np.searchsorted(np.sort(events.duration), moments)
@@ -125,7 +135,7 @@ def as_text(table: pd.DataFrame, unit: str | None) -> str:
     """The gist of an edge table, for a terminal."""
 
     def estimate(name: str) -> list[str]:
-        rows = table[[name, f"{name}_low", f"{name}_high"]].to_numpy()
+        rows = table[with_ends(name)].to_numpy()
         return [
             f"{mid:.4g}" + (f" [{low:.4g}, {high:.4g}]" if low < high else "")
             for mid, low, high in rows

@@ -10,7 +10,7 @@ from bayestpp.data.risk import type_positions
 from bayestpp.inference.draws import Arrays
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.dags import Bits, drop_cycles, paths_into
-from bayestpp.results.edge_table import interval_shares
+from bayestpp.results.edge_table import interval_shares, with_ends
 
 
 class Graphs(NamedTuple):
@@ -83,8 +83,7 @@ def path_table(
             row.extend(np.quantile(rule(graphs.draws[variable][exists][:, edges], axis=1), shares))
         rows.append(row)
     columns = ["path", "source", "target", "order", "probability", "edge_probability"]
-    columns += [name + end for name in combine for end in ("", "_low", "_high")]
-    table = pd.DataFrame(rows, columns=columns)
+    table = pd.DataFrame(rows, columns=columns + with_ends(*combine))
     order = np.lexsort(
         (-table["strength"].to_numpy(float), -table["probability"].to_numpy(float).round(2))
     )

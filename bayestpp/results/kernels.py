@@ -22,7 +22,7 @@ from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.kernel_curves import averaged_kernels
 from bayestpp.numerics.mocha.intensity import Dynamics
 from bayestpp.numerics.mocha.kernels import PaperKernel, delayed_mixture
-from bayestpp.results.edge_table import interval_shares
+from bayestpp.results.edge_table import given_edge, interval_shares
 
 _DRAWS, _TIMES = 200, 200
 _LAG_SHARES = ndtr(np.linspace(-4.5, 4.5, 73))  # They bound the cells of a population's lags.
@@ -36,7 +36,7 @@ def kernel_table(
     dynamics = mean_dynamics(model, posterior) if isinstance(model, Mocha) else None
     parts = [np.empty((4, 0))]
     for pair in pairs:
-        draws = _given_edge(posterior, pair)
+        draws = _kernel_draws(posterior, pair)
         if isinstance(model, DelayedHawkes):
             time, density = _hawkes_densities(model, draws, times)
         else:
@@ -63,13 +63,12 @@ def _checked_times(at: Any) -> Floats | None:
     return times.astype(np.float64)
 
 
-def _given_edge(posterior: Arrays, pair: Pair) -> Arrays:
+def _kernel_draws(posterior: Arrays, pair: Pair) -> Arrays:
     """Some of the draws that have an edge, of the variables that shape its kernel."""
-    chain, draw = np.nonzero(posterior["edge"][..., *pair])
-    kept = spaced(len(draw), _DRAWS)
+    kept = spaced(len(given_edge(posterior, "edge", pair)), _DRAWS)
     names = "branching", "decay", "lag", "onset_width", "untruncated_lag", "untruncated_lag_sd"
     return {
-        name: posterior[name][chain[kept], draw[kept], *pair].astype(np.float64)
+        name: given_edge(posterior, name, pair)[kept].astype(np.float64)
         for name in (*names, *DELAY_SITES)
         if name in posterior
     }

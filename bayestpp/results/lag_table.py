@@ -18,7 +18,7 @@ from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.pairs import count_pairs
 from bayestpp.numerics.shifts import lag_factors
 from bayestpp.numerics.streams import period_source
-from bayestpp.results.edge_table import interval_shares
+from bayestpp.results.edge_table import given_edge, interval_shares
 from bayestpp.results.inference_data import coordinate
 
 CELLS = 200
@@ -41,17 +41,13 @@ class LagPosterior(NamedTuple):
     """``[sequence, pair]``: whether the sequence's events bear on a lag of its own."""
 
 
-def _given_edge(posterior: Arrays, name: str, pair: Pair) -> Floats:
-    return posterior[name][:, :, *pair][posterior["edge"][..., *pair] > 0]
-
-
 def _factors(model: DelayedHawkes, events: Events, posterior: Arrays, pair: Pair) -> Floats:
     """``[draw, sequence]`` factors on an edge's lag, or just 1, for the draws of `_thinned`."""
     if not model.lag_by:
         return np.ones((1, 1))
     streams, shift = (
         model_streams(model, events),
-        _thinned(_given_edge(posterior, "lag_shift", pair)),
+        _thinned(given_edge(posterior, "lag_shift", pair)),
     )
     factors, periods = lag_factors(streams.design, shift), streams.design.periods
     if len(periods):
@@ -76,7 +72,7 @@ def _population_lags(
 ) -> tuple[Floats, Floats]:
     """Cell bounds that span an edge's lags, and the population's probability in each cell."""
     if model.lags != "sequence":
-        lags = _given_edge(posterior, "lag", pair)
+        lags = given_edge(posterior, "lag", pair)
         lags = _thinned(lags)[:, None] * factors if model.lag_by else lags
         margin = 1e-9 * (model.max_lag or 1.0)
         counts, bounds = np.histogram(
@@ -84,7 +80,7 @@ def _population_lags(
         )
         return bounds, counts / counts.sum()
     lag, sd = (
-        _thinned(_given_edge(posterior, name, pair))[:, None]
+        _thinned(given_edge(posterior, name, pair))[:, None]
         for name in ("untruncated_lag", "untruncated_lag_sd")
     )
     law = population_law(model.lag_family, lag, sd, model.max_lag or 0.0)
@@ -112,11 +108,11 @@ def infer_lags(model: DelayedHawkes, events: Events, draws: Draws, exact: bool) 
         bounds[column], population[column] = _population_lags(model, posterior, pair, factors)
         mass[:, column] = population[column]
         if model.lag_by and model.lags != "sequence":
-            lags = _thinned(_given_edge(posterior, "lag", pair))[:, None] * factors
+            lags = _thinned(given_edge(posterior, "lag", pair))[:, None] * factors
             mass[:, column] = _shared_masses(lags, bounds[column])
         first, last = np.searchsorted(population[column].cumsum(), [0.005, 0.995])
         low, high = bounds[column, first], bounds[column, last + 1]
-        reach = 3 / np.median(_given_edge(posterior, "decay", pair))
+        reach = 3 / np.median(given_edge(posterior, "decay", pair))
         informing[:, column] = count_pairs(
             model_streams(model, events),
             *pair,

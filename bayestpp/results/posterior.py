@@ -272,12 +272,11 @@ class Posterior:
         return graphs.Graphs(source, target, draws, np.tile(ones, (len(time), 1)), ones, 0.0, False)
 
     def _graphs_before(self, events: Events, kind: int) -> graphs.Graphs:
-        rows = np.arange(*events.offsets[kind, [0, -1]])
-        if len(rows) == 0:
+        time, sequence = events.of_type(kind)
+        if len(time) == 0:
             raise ValueError(f"Type {events.types[kind]!r} never occurs, so no path leads to it.")
-        rows = rows[spaced(len(rows), _PATH_MOMENTS)]
-        sequence = np.searchsorted(events.offsets[kind], rows, side="right") - 1
-        return self._graphs(events, sequence, events.time[rows])
+        kept = spaced(len(time), _PATH_MOMENTS)
+        return self._graphs(events, sequence[kept], time[kept])
 
     def _grid(
         self, events: Events | None, at: Any, since_start: bool, each: int
