@@ -96,6 +96,8 @@ def as_frame(
         if isinstance(column.dtype, pd.StringDtype):
             blank |= column.str.strip() == ""
         empty = np.flatnonzero(blank) if isinstance(empty, slice) else empty[blank.to_numpy(bool)]
+        if not len(empty):  # Arrow would join a column's chunks even to take no rows.
+            break
     if len(rows[empty]):
         frame = frame.drop(rows[empty])
     for i in positions(header, wanted.values) - positions(header, [*wanted.labels, *wanted.times]):

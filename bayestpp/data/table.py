@@ -36,7 +36,7 @@ from bayestpp.data.ticks import infer_ticks, subsample
 from bayestpp.data.times import elapsed, is_numeric, parse_times
 from bayestpp.data.units import convert, natural_unit, standard_unit
 from bayestpp.exceptions import DataWarning
-from bayestpp.numerics.ragged import offsets_of
+from bayestpp.numerics.ragged import offsets_from_sizes
 
 
 def tabulate(
@@ -79,7 +79,7 @@ def tabulate(
         (row_type, times) if order is None else (row_type[order], times[order])
     )
     lengths = _counts(row_sequence, len(sequences), order is None)
-    event_sequence = np.repeat(np.arange(len(sequences)), lengths)
+    event_sequence = np.repeat(np.arange(len(sequences), dtype=np.int32), lengths)
     context = (frame, row_sequence, sequences, times, time_format, decimal)
     origin, close = _complete_windows(
         None if start is None else windows.resolve_bound(start, "start", *context),
@@ -91,17 +91,19 @@ def tabulate(
         frame.index,
     )
     duration = elapsed(close, origin)
-    since_start = elapsed(event_times, origin.repeat(lengths)) if len(times) else np.empty(0)
+    since_start = _since_start(event_times, origin, lengths)
     numeric = is_numeric(origin)
     shift = origin.to_numpy() if numeric else elapsed(origin, origin.min().floor("s"))
     working_unit = unit if numeric else "s"
 
     by_type = stable_order(event_type)
     event_time = since_start[by_type]
-    offsets = offsets_of(
-        event_type.astype(np.intp), event_sequence, (len(type_labels), len(sequences))
-    )
-    sizes = np.diff(offsets)
+    cell = np.multiply(event_type, len(sequences), dtype=np.intp)
+    cell += event_sequence
+    sizes = np.bincount(cell, minlength=len(type_labels) * len(sequences))
+    sizes = sizes.reshape(len(type_labels), len(sequences))
+    offsets = offsets_from_sizes(sizes)
+    del cell
     ticks = _stated_ticks(resolution, type_labels, unit, working_unit)
     stated = ~np.isnan(ticks)
     if not stated.all():
@@ -201,6 +203,14 @@ def _recode(codes: np.ndarray, new: np.ndarray) -> np.ndarray:
     if np.array_equal(new, np.arange(len(new))):
         return codes
     return new.astype(np.min_scalar_type(-2 - new.max()))[codes]
+
+
+def _since_start(times: pd.Index, origin: pd.Index, lengths: np.ndarray) -> np.ndarray:
+    """Each sorted time since its sequence's origin."""
+    if not (len(times) and is_numeric(origin)):
+        return elapsed(times, origin.repeat(lengths)) if len(times) else np.empty(0)
+    starts = np.repeat(origin.to_numpy(float), lengths)
+    return np.subtract(times.to_numpy(), starts, out=starts)
 
 
 def _counts(codes: np.ndarray, size: int, is_sorted: bool) -> np.ndarray:

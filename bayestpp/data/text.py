@@ -42,6 +42,8 @@ def read_text(
 
 
 def _as_utf8(content: bytes, encoding: str | None, path: Path) -> bytes:
+    if encoding is None and content.isascii() and b"\0" not in content[:1024]:  # Unlike UTF-16.
+        return content
     encodings = [encoding] if encoding else _ENCODINGS
     readings = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=10)
     # The library's own ranking can put Windows-1252 above valid UTF-8.
