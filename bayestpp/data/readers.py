@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
+from bayestpp import limits
 from bayestpp.data import workbooks
 from bayestpp.data.cells import Wanted
 from bayestpp.data.events import Events
@@ -98,6 +99,7 @@ def _read_table(
     sheet: str | int | None = None,
 ) -> pd.DataFrame:
     path = Path(path).expanduser()
+    limits.check_file(path, path.stat().st_size, "Keep only the columns and rows that you need.")
     content = path.read_bytes()
     if compression := _COMPRESSIONS.get(path.suffix.lower()):
         content = pa.input_stream(pa.py_buffer(content), compression=compression).read()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayestpp import limits
 from bayestpp.data import windows
 from bayestpp.data.covariates import read_covariates
 from bayestpp.data.grids import align_to_grids
@@ -68,8 +69,9 @@ def tabulate(
     type_column = frame.iloc[:, column_position(columns, type, "type")]
     if frame.empty and (start is None or end is None or types is None):
         raise ValueError("The table has no events. To mean that, give start, end and types.")
+    limits.check_rows(len(frame))
     row_sequence, sequences = _encode_sequences(frame, sequence, start, end)
-    row_type, type_labels = _encode_types(type_column, types)
+    row_type, type_labels = _encode_types(type_column, types, len(sequences))
     times = parse_times(time_column, time_format, decimal)
 
     order = order_by_sequence_and_time(
@@ -181,12 +183,16 @@ def _encode_sequences(
     return _recode(codes, labels.get_indexer(seen)), labels
 
 
-def _encode_types(column: pd.Series, types: Iterable | None) -> tuple[np.ndarray, tuple]:
+def _encode_types(
+    column: pd.Series, types: Iterable | None, sequences: int
+) -> tuple[np.ndarray, tuple]:
     codes, seen = encode(column, "type")
-    labels = sort_labels(seen) if types is None else as_index(types)
+    labels = seen if types is None else as_index(types)
+    limits.check_labels(len(labels), sequences)
     if isinstance(types, str) or not labels.is_unique or len(labels) == 0:
         raise ValueError(f"types must be a list of distinct labels, not {types!r}.")
     if types is None:
+        labels = sort_labels(labels)
         warn_of_lookalikes(labels)
     codes_in_order = _recode(codes, locate(seen, labels))
     if (codes_in_order < 0).any():

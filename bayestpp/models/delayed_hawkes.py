@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from bayestpp import limits
 from bayestpp.data import Events
 from bayestpp.models import layout, program
 from bayestpp.models.graph import Pairs, candidate_pairs
@@ -253,9 +254,9 @@ class DelayedHawkes(Model):
         parameters = {
             name: parameters[name] for name in parameters if name not in ("lag_shift", "rhythm")
         }
-        values, _ = check_parameters(
-            parameters, types or count_types(parameters), np.ones(sequences), self.knots, "sequence"
-        )
+        types = types or count_types(parameters)
+        limits.check_values(sequences * types**2, "Draw the lags of fewer sequences at a time.")
+        values, _ = check_parameters(parameters, types, np.ones(sequences), self.knots, "sequence")
         lag = as_array(values["lag"])
         lag_sd = as_array(values["lag_sd"])
         rng = np.random.default_rng(seed)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from bayestpp import limits
 from bayestpp.data import Events
 from bayestpp.data.risk import type_positions
 from bayestpp.models import layout, time_scales
@@ -67,6 +68,12 @@ class Model:
             knots = int(knots)
         elif knots is not None:
             knots = tuple(check_knots(knots, "knots, if not a positive count,").tolist())
+        steps = len(knots) if isinstance(knots, tuple) else knots
+        if isinstance(steps, int) and steps > limits.MAX_KNOTS:
+            raise ValueError(
+                f"knots gives {steps:,} steps, and the limit is {limits.MAX_KNOTS:,}. Use fewer, "
+                "with periodic= for detail that repeats."
+            )
         graph, forbid = check_pairs(self.graph, self.forbid)
         exogenous = [self.exogenous] if np.isscalar(self.exogenous) else self.exogenous
         exogenous = tuple(() if exogenous is None else exogenous)
@@ -175,11 +182,12 @@ def empty_events(
     covariates: Any = None,
 ) -> Events:
     """The windows and clocks that a simulation's arguments ask for."""
-    labels = tuple(range(types) if isinstance(types, Integral) else types)  # type: ignore[arg-type]
-    if len(set(labels)) < max(len(labels), 1):
-        raise ValueError(f"types must be distinct labels, at least one; got {labels!r}.")
+    labels = range(types) if isinstance(types, Integral) else tuple(types)  # type: ignore[arg-type]
     if not isinstance(sequences, Integral) or sequences < 1:
         raise ValueError(f"sequences must be a positive count; got {sequences!r}.")
+    limits.check_labels(len(labels), int(sequences))
+    if len(set(labels)) < max(len(labels), 1):
+        raise ValueError(f"types must be distinct labels, at least one; got {tuple(labels)!r}.")
     duration = spread("end", end, sequences)
     tick = spread("resolution", resolution, len(labels))
     offsets = np.zeros((len(labels), sequences + 1))

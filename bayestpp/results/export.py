@@ -1,5 +1,6 @@
 """The files that the command line writes."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -8,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
+from bayestpp.exceptions import BayestppWarning
 from bayestpp.inference.storage.atomic import replacing
 from bayestpp.results.fit import Fit
 from bayestpp.results.hawkes_fit import HawkesFit
@@ -24,7 +26,10 @@ def write_results(fit: Fit, folder: Path) -> list[str]:
     jobs = fit.report, partial(write_table, fit.edges()), fit.save, partial(_write_figure, fit)
     writers: dict[str, Callable[[Path], None]] = dict(zip(FILES, jobs, strict=False))
     if isinstance(fit, HawkesFit) and fit.model.lags == "sequence":
-        writers["lags.csv"] = partial(write_table, fit.lags())
+        try:
+            writers["lags.csv"] = partial(write_table, fit.lags())
+        except ValueError as error:  # Too large a table must not cost the fit.
+            warnings.warn(f"lags.csv is left out. {error}", BayestppWarning, stacklevel=2)
     if isinstance(fit, HawkesFit) and fit.model.lag_by:
         writers["contrasts.csv"] = partial(write_table, fit.contrasts())
     with ExitStack() as drafts:

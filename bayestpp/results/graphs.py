@@ -1,11 +1,13 @@
 """The graph at given moments, and the paths that lead to a target."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bayestpp import limits
 from bayestpp.data.risk import type_positions
 from bayestpp.inference.draws import Arrays
 from bayestpp.numerics.compiled import Floats, Ints
@@ -55,14 +57,21 @@ def summarise_graphs(graphs: Graphs, types: int) -> tuple[Floats, Floats, Floats
 
 def _paths(
     graphs: Graphs, end: int, most_edges: int, least: float
-) -> Iterator[tuple[list[int], Floats]]:
+) -> list[tuple[list[int], Floats]]:
     """Each path's edges, and for each draw the share of moments at which it holds."""
     draws, moments = len(graphs.draws["branching"]), len(graphs.factor)
     bits = np.stack([np.packbits(kept.T, axis=1) for *_, kept in graphs.each()], axis=1)
-    for edges, held in paths_into(
-        end, graphs.source, graphs.target, bits, most_edges, least * draws * moments
-    ):
-        yield edges, np.bitwise_count(held).sum(axis=1) / moments
+    every = paths_into(end, graphs.source, graphs.target, bits, most_edges, least * draws * moments)
+    found = [
+        (edges, np.bitwise_count(held).sum(axis=1) / moments)
+        for edges, held in islice(every, limits.MAX_PATHS + 1)
+    ]
+    if len(found) > limits.MAX_PATHS:
+        raise ValueError(
+            f"More paths of up to {most_edges} edges lead to this type than the limit of "
+            f"{limits.MAX_PATHS:,}. Ask for shorter paths, or for likelier ones."
+        )
+    return found
 
 
 def path_table(

@@ -4,12 +4,14 @@ from collections.abc import Hashable, Mapping
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayestpp import limits
 from bayestpp.data import Events
 from bayestpp.inference import scores
-from bayestpp.inference.draws import Arrays
+from bayestpp.inference.draws import Arrays, found_pairs
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.numerics.clock import hidden_share
 from bayestpp.numerics.compiled import Floats
@@ -20,6 +22,8 @@ from bayestpp.results.contrasts import contrast_table
 from bayestpp.results.fit import Fit
 
 _SCORED_EVENTS = 100_000_000  # Times draws, in `idata`.
+_CELLS_AT_ONCE = 20_000_000  # Of the densities behind a table of lags.
+_FEWER = "Ask for fewer sequences at a time, with events.select."
 
 
 class HawkesFit(Fit):
@@ -49,7 +53,15 @@ class HawkesFit(Fit):
             Each sequence's covariates apply, and so do the periods of its causes, on average.
         """
         edge_table.interval_shares(interval)
-        return lag_table.as_table(*self._lags_of(events, exact), interval)
+        like = self._like_fitted(events)
+        sequences, rows = len(like.sequences), self._lag_rows(like)
+        limits.check_values(rows * lag_table.COLUMNS, _FEWER)
+        count = min(1 + rows * lag_table.CELLS // _CELLS_AT_ONCE, sequences)
+        parts = [events]
+        if count > 1:
+            parts = [like.take(some) for some in np.array_split(np.arange(sequences), count)]
+        tables = [lag_table.as_table(*self._lags_of(part, exact), interval) for part in parts]
+        return pd.concat(tables, ignore_index=True)
 
     def lag_densities(self, events: Events | None = None, *, exact: bool = True) -> xr.DataArray:
         """The full densities behind `lags`, as ``[sequence, pair, point]``.
@@ -89,10 +101,14 @@ class HawkesFit(Fit):
     def _lags_of(self, events: Events | None, exact: bool) -> tuple[lag_table.LagPosterior, Events]:
         if not exact and self.method != "amortized":
             raise ValueError("exact=False needs the encoder of a fit with method='amortized'.")
+        like = self._like_fitted(events)
+        limits.check_values(self._lag_rows(like) * lag_table.CELLS, _FEWER)
         if events is None and exact:
-            return self._own_lags, self.events
-        events = self.events if events is None else events.like(self.events)
-        return lag_table.infer_lags(self.model, events, self._draws, exact), events
+            return self._own_lags, like
+        return lag_table.infer_lags(self.model, like, self._draws, exact), like
+
+    def _lag_rows(self, events: Events) -> int:
+        return len(events.sequences) * len(found_pairs(self._draws.posterior))
 
     @cached_property
     def _own_lags(self) -> lag_table.LagPosterior:

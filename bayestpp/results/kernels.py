@@ -8,6 +8,7 @@ import torch
 from scipy.integrate import cumulative_trapezoid
 from scipy.special import ndtr
 
+from bayestpp import limits
 from bayestpp.data.labels import as_index
 from bayestpp.inference.draws import Arrays, Pair, spaced
 from bayestpp.inference.mocha.scores import mean_dynamics
@@ -33,6 +34,8 @@ def kernel_table(
 ) -> pd.DataFrame:
     """See `Fit.kernels`. Each of the ``pairs`` must be an edge of some draw."""
     shares, times = interval_shares(interval)[1:], _checked_times(at)
+    if times is not None:
+        limits.check_values(len(times) * max(_DRAWS, 6 * len(pairs)), "Ask for fewer times.")
     dynamics = mean_dynamics(model, posterior) if isinstance(model, Mocha) else None
     parts = [np.empty((4, 0))]
     for pair in pairs:

@@ -21,7 +21,7 @@ from bayestpp.numerics.streams import period_source
 from bayestpp.results.edge_table import given_edge, interval_shares
 from bayestpp.results.inference_data import coordinate
 
-CELLS = 200
+CELLS, COLUMNS = 200, 8  # For each sequence and edge: in its density, and in the table.
 _TAIL = 1e-5
 
 

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from bayestpp import limits
 from bayestpp.data import Events
 from bayestpp.data.units import convert
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.results.inference_data import coordinate
 
-MAX_VALUES = 200_000_000
 _DEFAULT_TIMES = 25
 
 
@@ -31,12 +31,8 @@ class Grid(NamedTuple):
 
 
 def check_size(size: float, fewer: str) -> None:
-    """Refuse a result of too many values."""
-    if size > MAX_VALUES:
-        raise ValueError(
-            f"The result would have {size:,.0f} values, and the limit is {MAX_VALUES:,}. "
-            f"Ask for fewer {fewer}, or for fewer sequences with events.select."
-        )
+    """Refuse a result by sequence that has too many values."""
+    limits.check_values(size, f"Ask for fewer {fewer}, or for fewer sequences with events.select.")
 
 
 def time_grid(

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
+from bayestpp import limits
 from bayestpp.data import Events
 from bayestpp.data.risk import type_positions
 from bayestpp.inference.diagnostics import Convergence
@@ -306,7 +307,8 @@ class Posterior:
         }
         posterior = self._draws.posterior
         chains, length = posterior["edge"].shape[:2]
-        scored = spaced(length, max(self._scoring_draws()[1] // chains, 1))
+        most = min(self._scoring_draws()[1], limits.MAX_VALUES // len(self.events.sequences))
+        scored = spaced(length, max(most // chains, 1))
         if len(scored) < length:
             posterior = {name: values[:, scored] for name, values in posterior.items()}
         score = partial(self._sequence_scores, self.events, posterior)

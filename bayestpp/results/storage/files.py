@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 import xarray as xr
 
+from bayestpp import limits
 from bayestpp.exceptions import StorageWarning
 from bayestpp.inference.storage import checksum
 from bayestpp.inference.storage.atomic import replacing
@@ -39,6 +40,9 @@ def save(fit: Posterior, path: str | os.PathLike, log_likelihood: bool) -> None:
     )
     model = replace(fit.model, priors=storable_priors(fit.model.priors))  # type: ignore[type-var]
     tree = encoding.encode((model, fit.events, fit.method, replace(fit._draws, model=None)))
+    size = sum(group.nbytes for group in groups.values())
+    size += sum(array.nbytes for array in encoding.arrays.values())
+    limits.check_file("The fit", size, "Fit again with fewer draws.")
     archive = io.BytesIO()
     contents: dict[str, Any] = {"tree": np.bytes_(json.dumps(tree)), **encoding.arrays}
     np.savez_compressed(archive, **contents)
