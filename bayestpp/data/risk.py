@@ -84,6 +84,8 @@ def read_risk(
 def type_positions(labels: Any, types: tuple, argument: str) -> np.ndarray:
     """The positions of one or more types, each of which must exist."""
     labels = [labels] if np.isscalar(labels) else list(labels)
+    if not labels:  # Every run of a Pyro program comes here, and an index is slow to build.
+        return np.zeros(0, np.int64)
     position = locate(labels, types)
     if (position < 0).any():
         raise ValueError(

@@ -28,6 +28,7 @@ from bayestpp.numerics.streams import Streams
 _LAG_CELLS, _DECAY_CELLS = 96, (12, 24)
 _CANDIDATES = 4  # Decays whose best cell is tried in earnest as an edge's start.
 _SECOND_MODE = 10.0  # Nats of evidence.
+_OVERHEAD = 200  # A birth costs as much as a pass over this many effects, before it makes one.
 _GAMMA_SHAPE = 1.3  # Of the stand-in for the branching's prior.
 
 
@@ -92,7 +93,7 @@ class BirthPlanner:
         """Try each birth about as often as the edge is likely, or has been ``seen``."""
         offsets, types = self._streams.effect_offsets, len(state.edge)
         likely = special.expit(self.log_odds(state))
-        cheap = 2000 / (1 + types * (offsets[:, -1] - offsets[:, 0]))
+        cheap = 2000 / (types * (_OVERHEAD + offsets[:, -1] - offsets[:, 0]))
         attempt = np.clip(np.fmax(np.fmax(likely**2, 5 * seen), cheap), 0.1 / types, 0.9)
         self.births.attempt[:] = attempt * (self._priors.edge != 0)
 

@@ -60,6 +60,14 @@ class Crew:
             results |= dict(self._finished())
         return [results[index] for index in range(len(tasks))]
 
+    def share(self, tasks: Sequence[Callable[[], None]]) -> None:
+        """Run tasks that write to this process's memory, on its threads if it has several."""
+        if self._threads > 1 and not self.remote:
+            self.map(tasks)
+            return
+        for task in tasks:
+            task()
+
     def apply(self, change: Callable[[Any], None], chains: Sequence[Any]) -> None:
         """Let a function change each chain."""
         states = self.map([partial(_changed, change, chain) for chain in chains])

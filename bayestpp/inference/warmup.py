@@ -32,7 +32,7 @@ def tune(
 
     ``shortfall`` is the factor by which each ``[source, target]`` edge should mix faster.
     """
-    first = chains[0]
+    first, crew = chains[0], crew or Crew()
     first.rebuild()  # Wherever it ran, the scans then see the same rates.
     streams, priors, types = first.streams, first.priors, len(first.priors.edge)
     history = [entry for chain in chains for entry in chain.history[since:]]
@@ -42,15 +42,19 @@ def tune(
     fit, guess = tuning.make_tuning(types), first_guess(types, streams.design)
     tally = np.sum([chain.tuning.tally for chain in chains], axis=0)
     share, effort = _weigh(tally, first.tuning)
-    for source, target in np.argwhere(counts >= _FEWEST_DRAWS):
-        pair, rows = (source, target), pairs == source * types + target
+    order, ends = np.argsort(pairs, kind="stable"), counts.cumsum().reshape(types, types)
+    profiles = []
+    for pair in map(tuple, np.argwhere(counts >= _FEWEST_DRAWS)):
+        rows = order[ends[pair] - counts[pair] : ends[pair]]
         effects = max(chain.state.mass[pair] for chain in chains) * values[rows, BRANCHING].mean()
         tuning.fit_edge(fit, free, pair, values[rows], baselines[rows], effects)
         if first.shifts:
             fit_guess(guess, pair, first.twins, shifts[rows])
         jagged = free[LAG, *pair] and not (first.varying or first.shifts)
         if fit.fitted[pair] and jagged and share[pair] > 0.1 and seen[pair] > 0.5:
-            tuning.profile_edge(fit, streams, priors, first.state, pair, values[rows])
+            given = fit, streams, priors, first.state, pair, values[rows]
+            profiles.append(partial(tuning.profile_edge, *given))
+    crew.share(profiles)
     fit.profile_share[:] *= share
     large = streams.effect_offsets[:, -1] - streams.effect_offsets[:, 0] > _LARGE
     fit.effort[:] = np.where(fit.fitted, np.maximum(effort, np.where(large, 1.2, 2.5)), 2.0)
@@ -60,14 +64,15 @@ def tune(
     tried, accepted = tally[:, :, CARRIED + FITTED].transpose(2, 0, 1)
     fit.carrying[:] = np.clip(20 * (accepted + 0.2) / (tried + 5), 0.3, 4.0)
     planner = BirthPlanner(streams, priors)
-    if crew and crew.remote:
+    if crew.remote:
         groups = np.array_split(np.arange(types), min(len(chains), types))
         scans = crew.map([partial(_scan, first, targets) for targets in groups])
         for targets, found in zip(groups, scans, strict=True):
             for whole, part in zip(planner.by_pair(), found, strict=True):
                 whole[:, targets] = part
     else:
-        planner.rescan(first.state, priors.edge != 0)
+        columns = (priors.edge != 0) & np.eye(types, dtype=bool)[:, None]
+        crew.share([partial(planner.rescan, first.state, column) for column in columns])
     planner.schedule(first.state, seen)
     log_step = np.mean([chain.tuning.log_step for chain in chains], axis=0)
     for chain in chains:

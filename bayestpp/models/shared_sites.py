@@ -7,6 +7,7 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
+from pyro.distributions.torch_distribution import ExpandedDistribution
 from torch import Tensor
 
 from bayestpp.data import Events
@@ -25,11 +26,12 @@ class Sites:
 
     def sample(self, name: str, dims: int | tuple[int, ...]) -> Tensor:
         """A variable with one element (0), one by type (1) or by pair (2), or of a given shape."""
-        law = self.priors[name].expand((self.types,) * dims if isinstance(dims, int) else dims)
-        dims = len(law.batch_shape)
+        law, shape = self.priors[name], (self.types,) * dims if isinstance(dims, int) else dims
         if isinstance(law, dist.Delta):
-            return pyro.deterministic(name, law.v, event_dim=dims)
-        return pyro.sample(name, law.to_event(dims)).double()
+            return pyro.deterministic(name, law.v.expand(shape), event_dim=len(shape))
+        # Unlike `expand`, this keeps the one law in sight, so the sampler tabulates it only once.
+        law = ExpandedDistribution(law, shape) if dims == 2 else law.expand(shape)
+        return pyro.sample(name, law.to_event(len(shape))).double()
 
     def edge(self, allowed: np.ndarray, known: bool) -> Tensor:
         """The gates of the ``allowed`` pairs, which are all open if the graph is ``known``."""

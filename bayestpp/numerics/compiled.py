@@ -63,7 +63,9 @@ def summing(function: Function) -> Function:
 
 
 @_intrinsic
-def _to_bits(_context: Any, value: Any) -> Any:
+def to_bits(_context: Any, value: Any) -> Any:
+    """A float's bits as an integer. For positive floats, the two have the same order."""
+
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(numba.int64))
 
@@ -106,14 +108,14 @@ def exp(x: float) -> float:
     series = 1 + (
         r + r2 * (1 / 2 + r2 * (1 / 24 + r2 * even) + r * (1 / 6 + r2 * (1 / 120 + r2 * odd)))
     )
-    value = series * _from_bits((_to_bits(shifted) + 1023) << 52)
+    value = series * _from_bits((to_bits(shifted) + 1023) << 52)
     return 0.0 if x < -700.0 else value
 
 
 @inlined
 def log(x: float) -> float:
     """``math.log`` to a few ulp, without a library call. Minus infinity unless ``x > 0``."""
-    bits = _to_bits(x)
+    bits = to_bits(x)
     power = (bits - _SQRT_HALF_BITS) >> 52
     mantissa = _from_bits(bits - (power << 52))
     s = (mantissa - 1) / (mantissa + 1)

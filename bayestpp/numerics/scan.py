@@ -6,12 +6,53 @@ It only guides proposals and warnings, so its approximations never reach the pos
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayestpp.numerics.clock import shortest_gap
-from bayestpp.numerics.compiled import Floats, compiled, find
-from bayestpp.numerics.streams import Streams
+from bayestpp.numerics.compiled import (
+    Floats,
+    at,
+    bare,
+    compiled,
+    dot,
+    find,
+    inlined,
+    signed,
+    to_bits,
+    total,
+)
+from bayestpp.numerics.streams import Streams, first_from
 
 _CROWD = 64  # With more causes than this in reach, they are counted a bin at a time.
+_DROPPED_BITS = 44  # Of a gap's float, which leaves 256 slots for each doubling.
+
+
+class Bins(NamedTuple):
+    """Bins of gaps, with a table that finds a gap's bin several times faster than a search."""
+
+    bounds: Floats
+    first_slot: int
+    cells: NDArray[np.int32]
+    """For each slot, a bin that is not beyond any of its gaps."""
+
+
+def make_bins(bounds: Floats) -> Bins:
+    """Index rising ``bounds`` by their distance from the first."""
+    ends = bounds[1:] - bounds[0]
+    first, last = ends[[0, -1]].view(np.int64) >> _DROPPED_BITS
+    starts = (np.arange(first - 1, last + 1) << _DROPPED_BITS).view(np.float64)
+    return Bins(bounds, int(first - 1), np.searchsorted(ends, starts).astype(np.int32))
+
+
+@inlined
+def _bin_of(bins: Bins, gap: float) -> int:
+    """The bin of a gap that is within the bounds. It includes its upper end."""
+    slot = max((to_bits(gap - bins.bounds[0]) >> _DROPPED_BITS) - bins.first_slot, 0)
+    cell = signed(bins.cells[np.uint64(slot)])
+    cell += at(bins.bounds, cell + 1) < gap
+    while at(bins.bounds, cell + 1) < gap:
+        cell += 1
+    return cell
 
 
 class Scan(NamedTuple):
@@ -24,34 +65,29 @@ class Scan(NamedTuple):
     mass: Floats
 
 
-@compiled
+@bare
 def _add_gaps(
-    streams: Streams,
-    source: int,
-    times: Floats,
-    offsets: np.ndarray,
-    weights: Floats,
-    bounds: Floats,
-    out: Floats,
+    streams: Streams, source: int, target: int, rate: Floats, bins: Bins, out: Floats
 ) -> None:
-    """Add each time's ``weights`` to the bins of its gaps to earlier causes of its sequence."""
-    causes, counts = streams.cause_time, streams.cause_count
+    """Add each effect's weight over its ``rate``, and over its square, to the bins of its gaps."""
+    causes, counts, bounds = streams.cause_time, streams.cause_count, bins.bounds
+    offsets, floor = streams.effect_offsets[target], 1e-9 * total(rate) / max(len(rate), 1)
     for sequence in range(len(offsets) - 1):
         first = last = streams.cause_offsets[source, sequence]
         stop = streams.cause_offsets[source, sequence + 1]
-        for i in range(offsets[sequence], offsets[sequence + 1]):
-            time = times[i]
-            while last < stop and time - causes[last] > bounds[0]:
-                last += 1
-            while first < last and time - causes[first] > bounds[-1]:
-                first += 1
+        for i in range(offsets[sequence], offsets[sequence + 1] if stop > first else 0):
+            time, inverse = at(streams.effect_time, i), 1 / (at(rate, i - offsets[0]) + floor)
+            pull = at(streams.effect_weight, i) * inverse
+            last = first_from(causes, last, stop, time - bounds[0])
+            first = first_from(causes, first, last, time - bounds[-1])
             k = first
             while k < last:
-                cell, end = find(bounds, time - causes[k]), k + 1
+                cell, end = _bin_of(bins, min(time - at(causes, k), bounds[-1])), k + 1
                 if last - k > _CROWD:
                     end += find(causes[k:last], time - bounds[cell])
-                for row in range(len(out)):
-                    out[row, cell] += weights[row, i - offsets[0]] * (counts[end] - counts[k])
+                weight = pull * (at(counts, end) - at(counts, k))
+                out[np.uint64(cell), 0] += weight
+                out[np.uint64(cell), 1] += weight * inverse
                 k = end
 
 
@@ -69,7 +105,7 @@ def waiting_time(streams: Streams, source: int, target: int, bounds: Floats, out
                 gap = streams.bound_time[bound] - streams.cause_time[k]
                 if gap <= bounds[0]:
                     break
-                cell = find(bounds, gap)
+                cell = len(out) if gap > bounds[-1] else find(bounds, gap)
                 weight = streams.cause_weight[k] * streams.bound_weight[bound]
                 covering[cell] += weight
                 if cell < len(out):
@@ -80,6 +116,16 @@ def waiting_time(streams: Streams, source: int, target: int, bounds: Floats, out
         out[cell] += running * (bounds[cell + 1] - bounds[cell])
 
 
+@compiled
+def _weigh(kernels: Floats, by_bin: Floats) -> Floats:
+    """``kernels @ by_bin``, without the threads that a matrix product would start."""
+    out = np.empty(kernels.shape[:2])
+    for decay in range(len(out)):
+        for lag in range(out.shape[1]):
+            out[decay, lag] = dot(by_bin, kernels[decay, lag])
+    return out
+
+
 class _IndependentScanner:
     """Scans pairs as if causes came independently. It keeps what no rate affects."""
 
@@ -88,42 +134,29 @@ class _IndependentScanner:
         self._gap_bounds = gap_bounds
         self._lags = lags
         self._decays = decays
-        self._kernels: dict[tuple[float, float, float], tuple[Floats, Floats, Floats]] = {}
+        self._kernels: dict[tuple[float, float, float], tuple[Bins, Floats, Floats]] = {}
         self._masses: dict[tuple[int, int], Floats] = {}
 
     def __call__(self, source: int, target: int, rate: Floats) -> Scan:
         """Scan one pair, given the ``rate`` at the target's effects without its edge."""
         streams = self._streams
-        bounds, density, squared = self._binned_kernels(
+        bins, density, squared = self._binned_kernels(
             streams.tick[source], streams.tick[target], shortest_gap(streams, source, target)
         )
         if (source, target) not in self._masses:
-            waiting = np.zeros(len(bounds) - 1)
-            waiting_time(streams, source, target, bounds, waiting)
+            waiting = np.zeros(len(bins.bounds) - 1)
+            waiting_time(streams, source, target, bins.bounds, waiting)
             self._masses[source, target] = np.maximum(waiting, 0.0)
-        offsets = streams.effect_offsets[target]
-        rate = rate + 1e-9 * rate.sum() / max(len(rate), 1)
-        pull = streams.effect_weight[offsets[0] : offsets[-1]] / rate
-        sums = np.zeros((2, len(bounds) - 1))
-        _add_gaps(
-            streams,
-            source,
-            streams.effect_time,
-            offsets,
-            np.stack([pull, pull / rate]),
-            bounds,
-            sums,
-        )
-        # einsum, unlike a matrix product, starts no threads of its own.
-        first = np.einsum("dlb,b->dl", density, sums[0])
-        second = np.einsum("dlb,b->dl", squared, sums[1])
+        sums = np.zeros((len(bins.bounds) - 1, 2))
+        _add_gaps(streams, source, target, rate, bins, sums)
+        first, second = _weigh(density, sums[:, 0].copy()), _weigh(squared, sums[:, 1].copy())
         strength = np.divide(second, first, out=np.zeros_like(first), where=first > 0)
         events = np.divide(first, strength, out=np.zeros_like(first), where=strength > 0)
-        return Scan(events, strength, np.einsum("dlb,b->dl", density, self._masses[source, target]))
+        return Scan(events, strength, _weigh(density, self._masses[source, target]))
 
     def _binned_kernels(
         self, cause_tick: float, effect_tick: float, shortest: float
-    ) -> tuple[Floats, Floats, Floats]:
+    ) -> tuple[Bins, Floats, Floats]:
         """Bins of recorded gaps, and each kernel's mean density in them, plain and squared."""
         if (key := (cause_tick, effect_tick, shortest)) not in self._kernels:
             shift, tick = (cause_tick - effect_tick) / 2, min(cause_tick, effect_tick)
@@ -134,7 +167,7 @@ class _IndependentScanner:
             age = np.maximum(bounds - shift - self._lags[:, None], 0.0)
             density = -np.diff(np.exp(-self._decays[:, None, None] * age)) / np.diff(bounds)
             density[density < 1e-12 * density.max()] = 0.0
-            self._kernels[key] = bounds, density, density**2
+            self._kernels[key] = make_bins(bounds), density, density**2
         return self._kernels[key]
 
 
