@@ -13,7 +13,7 @@ from bayestpp.inference import sites, starts
 from bayestpp.inference.carried import Marks
 from bayestpp.inference.chain import Chain
 from bayestpp.inference.crew import Crew
-from bayestpp.inference.diagnostics import MIN_ESS, Convergence, check_convergence
+from bayestpp.inference.diagnostics import MIN_ESS, Convergence, check_convergence, watched_pairs
 from bayestpp.inference.draws import Draws, complete, with_sequence_lags
 from bayestpp.inference.recorder import Recorder, collect, common_length
 from bayestpp.inference.run import Run
@@ -22,6 +22,7 @@ from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.numerics.twins import find_twins
 
 _TRIAL_DRAWS, MOST_DRAWS = 100, 4000
+_PAIR_DRAWS = 40_000_000  # Pairs times draws, to which chains are lengthened: about 2 GB.
 _POOR_EFFICIENCY = 0.1  # Effective draws per draw.
 # From this many events on, warm-up is shorter and hopeless chains are not lengthened.
 _COSTLY = 30_000
@@ -89,6 +90,7 @@ def run_mcmc(
     marks = run.keep(
         "marks", Marks(tuned=-1, warmup=warmup, length=draws or _TRIAL_DRAWS, retunings=retunings)
     )
+    most = min(MOST_DRAWS, max(_PAIR_DRAWS // (chains * len(events.types) ** 2), 4 * _TRIAL_DRAWS))
     earlier = recorders
     try:
         with Crew(run, threads or min(chains, os.cpu_count() or 1)) as crew:
@@ -99,8 +101,7 @@ def run_mcmc(
                     recorder.chain.forget()
                 crew.plan(recorders, marks.warmup + marks.length)
                 crew.advance(recorders, marks.warmup + marks.length)
-                posterior = complete(collect(recorders).posterior, model)
-                convergence = check_convergence(posterior, events.types)
+                convergence = _diagnose(model, events, recorders)
                 # The margin allows for the small differences between estimators of the ESS.
                 if draws or (convergence.converged and convergence.ess > 1.1 * MIN_ESS):
                     break
@@ -108,7 +109,7 @@ def run_mcmc(
                 if efficiency.min() < _POOR_EFFICIENCY and marks.retunings:
                     earlier = list(map(copy.copy, recorders))
                     _retune(recorders, efficiency, crew, marks)
-                elif not _lengthen(marks, convergence, costly):
+                elif not _lengthen(marks, convergence, costly, most):
                     break
     except KeyboardInterrupt:
         recorders = max(recorders, earlier, key=common_length)
@@ -138,6 +139,20 @@ def finish(
     )
 
 
+def _diagnose(model: DelayedHawkes, events: Events, recorders: list[Recorder]) -> Convergence:
+    """The chains' convergence, without a copy of the many pairs that have no edge."""
+    chains = [recorder.draws for recorder in recorders]
+    pairs = watched_pairs(np.array([[draw["edge"] for draw in chain] for chain in chains]))
+    places = {
+        name: tuple(pairs) for name in chains[0][0] if name == "edge" or sites.is_by_pair(name)
+    }
+    values = {
+        name: np.array([[draw[name][place] for draw in chain] for chain in chains])
+        for name, place in (places | {"baseline": ()}).items()
+    }
+    return check_convergence(complete(values, model), events.types, pairs)
+
+
 def _retune(recorders: list[Recorder], efficiency: np.ndarray, crew: Crew, marks: Marks) -> None:
     """Make the draws so far warm-up, and give slow edges more turns."""
     shortfall = np.clip(2 * _POOR_EFFICIENCY / efficiency, 1.0, 2.0)
@@ -149,14 +164,12 @@ def _retune(recorders: list[Recorder], efficiency: np.ndarray, crew: Crew, marks
     marks.retunings -= 1
 
 
-def _lengthen(marks: Marks, convergence: Convergence, costly: bool) -> bool:
-    """Ask for more draws, and return whether that is worth while."""
+def _lengthen(marks: Marks, convergence: Convergence, costly: bool, most: int) -> bool:
+    """Ask for more draws, up to the ``most``, and return whether that is worth while."""
     length = marks.length
     # R-hat reaches its bound only at about twice the least ESS.
-    hopeless = costly and convergence.ess * MOST_DRAWS / length < 2 * MIN_ESS
-    if length == MOST_DRAWS or (hopeless and length >= 4 * _TRIAL_DRAWS):
+    hopeless = costly and convergence.ess * most / length < 2 * MIN_ESS
+    if length >= most or (hopeless and length >= 4 * _TRIAL_DRAWS):
         return False
-    marks.length = min(
-        max(math.ceil(1.1 * length / 25) * 25, length + 50, 3 * _TRIAL_DRAWS), MOST_DRAWS
-    )
+    marks.length = min(max(math.ceil(1.1 * length / 25) * 25, length + 50, 3 * _TRIAL_DRAWS), most)
     return True

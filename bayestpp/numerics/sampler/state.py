@@ -1,5 +1,8 @@
 """What the sampler is given, what it carries from sweep to sweep, and its working memory."""
 
+import contextlib
+import math
+import mmap
 from typing import NamedTuple
 
 import numpy as np
@@ -94,6 +97,19 @@ class Work(NamedTuple):
     points: Floats
 
 
+def _lazy_zeros(shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
+    """Zeros that take memory only where they are written.
+
+    NumPy's own ask for huge pages, so a few edges among many types would claim nearly all.
+    """
+    count = math.prod(shape)
+    pages = mmap.mmap(-1, np.dtype(dtype).itemsize * count + 1, access=mmap.ACCESS_COPY)
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        with contextlib.suppress(OSError):  # From a kernel that has no huge pages.
+            pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(pages, dtype, count).reshape(shape)
+
+
 def make_state(streams: Streams, sequence_lags: bool) -> State:
     """Allocate a state with no edges, a flat trend and equal levels."""
     types, sequences = streams.phase.shape
@@ -104,18 +120,18 @@ def make_state(streams: Streams, sequence_lags: bool) -> State:
         log_trend=np.zeros((types, steps)),
         activity=np.zeros(sequences),
         own_level=np.ones((types, sequences)),
-        sequence_lag=np.zeros((types, types, sequences if sequence_lags else 0)),
+        sequence_lag=_lazy_zeros((types, types, sequences if sequence_lags else 0)),
         shift=np.zeros((types, types, len(streams.design.covariate))),
         shift_odds=np.zeros((types, types)),
         trend=np.ones((types, steps)),
         level=np.ones((types, sequences)),
         background=np.ones(effects),
         exposure=np.zeros(types),
-        excitation=np.zeros((types, effects)),
+        excitation=_lazy_zeros((types, effects)),
         mass=np.zeros((types, types)),
-        older=np.zeros((types, effects)),
-        newer=np.zeros((types, effects)),
-        place=np.zeros((types, effects), np.int32),
+        older=_lazy_zeros((types, effects)),
+        newer=_lazy_zeros((types, effects)),
+        place=_lazy_zeros((types, effects), np.int32),
     )
 
 
