@@ -195,15 +195,14 @@ def edge_probability(priors: Priors, state: State, source: int, target: int) -> 
 
 
 @inner
-def birth_shear(
-    rng: Generator, streams: Streams, priors: Priors, state: State, source: int, target: int
-) -> float:
-    """How far the baseline falls per unit of a new edge's branching, to make room for it."""
+def birth_shear(rng: Generator, priors: Priors, state: State, target: int) -> float:
+    """How far the baseline falls for each of a new edge's expected effects, to make room for them.
+
+    A very slow edge stands in for the baseline, and can come or go only by an exact trade.
+    """
     if is_fixed(priors, BASELINE, 0, target) or state.exposure[target] == 0:
         return 0.0
-    offsets = streams.cause_offsets[source]
-    causes = streams.cause_count[offsets[-1]] - streams.cause_count[offsets[0]]
-    return max(1.3 * rng.random() - 0.3, 0.0) * causes / state.exposure[target]
+    return min(max(1.6 * rng.random() - 0.2, 0.0), 1.0) / state.exposure[target]
 
 
 @inner
@@ -260,7 +259,7 @@ def _update_edge(
     trial, branching = work.effects[TRIAL], old[BRANCHING] if exists else 0.0
     mass = state.mass[source, target]
     current = score(streams, priors, state, work, target, baseline, branching, excitation, mass)
-    room = birth_shear(rng, streams, priors, state, source, target)
+    room = birth_shear(rng, priors, state, target)
     lasting = exists and (gain > 0 or tuning.fitted[source, target])
     turn, last = 0, turns(rng, tuning, source, target)
     for _ in range(3 * last if exists else 1):  # Proposals that need no pass are not counted.
@@ -273,7 +272,7 @@ def _update_edge(
         else:
             draw_birth(rng, priors, births, tuning, source, target, work.values)
             log_ratio = birth_log_odds(priors, births, tuning, state, work, source, target, new)
-            shifted = baseline - room * new[BRANCHING]
+            shifted = baseline
         if math.isnan(log_ratio):
             continue
         accepted = False
@@ -281,6 +280,7 @@ def _update_edge(
             mass = try_edge(
                 streams, priors, state, work, source, target, new, new[LAG : LAG + 1], lasting
             )
+            shifted -= 0.0 if exists else room * new[BRANCHING] * mass
             proposed = score(
                 streams, priors, state, work, target, shifted, new[BRANCHING], trial, mass
             )
@@ -294,7 +294,7 @@ def _update_edge(
         if turn >= last:
             break
     if exists and edge_probability(priors, state, source, target) < 1:
-        shifted = baseline + room * old[BRANCHING]
+        shifted = baseline + room * old[BRANCHING] * state.mass[source, target]
         without = score(streams, priors, state, work, target, shifted, 0.0, excitation, 0.0)
         odds = birth_log_odds(priors, births, tuning, state, work, source, target, old)
         if accept(rng, without - current - odds):

@@ -244,7 +244,10 @@ def _update_summed_out(
     exists, values, new = state.edge[source, target], state.values[source, target], work.values[0]
     lags, weights, trial = state.sequence_lag[source, target], work.points[0], work.effects[OTHERS]
     baseline = state.values[0, target, BASELINE]
-    room = birth_shear(rng, streams, priors, state, source, target)
+    # With the lags summed out there is no one mass, so each cause counts as a whole effect.
+    offsets = streams.cause_offsets[source]
+    causes = streams.cause_count[offsets[-1]] - streams.cause_count[offsets[0]]
+    room = causes * birth_shear(rng, priors, state, target)
     if not exists:
         draw_birth(rng, priors, births, tuning, source, target, work.values)
         copy(new, values)
