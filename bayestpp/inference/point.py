@@ -18,7 +18,15 @@ from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.process import has_jumps
 from bayestpp.numerics.density_table import HIGH, LOG_DENSITY, LOW, look_up
 from bayestpp.numerics.profile import lag_profile
-from bayestpp.numerics.sampler.state import BRANCHING, DECAY, LAG, onset_width, rate_without
+from bayestpp.numerics.sampler.state import (
+    BASELINE,
+    BRANCHING,
+    DECAY,
+    LAG,
+    State,
+    onset_width,
+    rate_without,
+)
 
 _SWEEPS = 40
 _OPTIMISED = ("baseline", "branching", "decay", "lag", "lag_shift", "onset_share", "onset_width")
@@ -36,11 +44,13 @@ def run_map(model: DelayedHawkes, events: Events, run: Run, *, steps: int = 100)
     chain, visited = recorder.chain, []
     starts.start(chain)
     for _ in range(_SWEEPS):
+        # An edge dies only as often as its birth is tried, so a rare one would outstay the chain.
+        chain.births.attempt[chain.state.edge] = 0.9
         chain.step()
         visited.append((chain.state.edge.copy(), sites.site_values(chain, recorder.latent)))
     edges, draws = zip(*visited[_SWEEPS // 2 :], strict=True)
     edge = np.mean(edges, axis=0) > 0.5
-    # An unlikely edge can outstay so short a chain, so a scan must not speak against it.
+    # So short a chain can keep an unlikely edge by chance, so a scan must not speak against it.
     planner = BirthPlanner(chain.streams, chain.priors)
     planner.rescan(chain.state, edge)
     edge &= planner.log_odds(chain.state) > -1
@@ -58,13 +68,20 @@ def run_map(model: DelayedHawkes, events: Events, run: Run, *, steps: int = 100)
             free[name][has_jumps(events.resolution, source, target, widths)] = False
     elif "lag" in free:
         _profile_sharp_lags(recorder, values["lag"], free["lag"])
-    potential = Potential(model, events, values, free, draws)
+    potential = Potential(model, events, values, free, draws[::2], _spreads(chain.state))
     found = potential.values(_climb(potential, steps))
     posterior: Arrays = {
         name: found[name] for name in sites.posterior_values(chain, recorder.names)
     }
     levels = {"level": found["level"].astype(np.float32)} if "level" in found else {}
     return Draws(complete(stack([[posterior]]), model), stack([[levels]]))
+
+
+def _spreads(state: State) -> Arrays:
+    """In logs, about those of the posterior. So short a chain often understates them."""
+    by_edge = 1 / np.sqrt(2 + state.mass * state.values[..., BRANCHING])
+    by_type = 1 / np.sqrt(2 + state.exposure * state.values[0, :, BASELINE])
+    return {"baseline": 1.2 * by_type, "branching": 1.5 * by_edge, "decay": 2.5 * by_edge}
 
 
 def _typical(name: str, draws: np.ndarray, exists: np.ndarray) -> np.ndarray:
@@ -105,7 +122,10 @@ def _profile_sharp_lags(recorder: Recorder, lags: np.ndarray, free: np.ndarray) 
 
 
 def _climb(potential: Potential, steps: int) -> torch.Tensor:
-    """L-BFGS within a box, which keeps a mode at zero from being chased for ever."""
+    """L-BFGS within a box, which keeps a mode at zero from being chased for ever.
+
+    Positions are in about the posterior's deviations, so it stops within a hundredth of one.
+    """
     start = potential.start.numpy()
     if not len(start):
         return potential.start
@@ -117,7 +137,7 @@ def _climb(potential: Potential, steps: int) -> torch.Tensor:
         return value.item(), torch.autograd.grad(value, position)[0].numpy()
 
     bounds: Any = np.column_stack([start - 15, start + 15])
-    options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-11, "gtol": 1e-3}
+    options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-11, "gtol": 1e-2}
     return torch.from_numpy(
         optimize.minimize(
             loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options

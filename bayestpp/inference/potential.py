@@ -22,7 +22,7 @@ class Potential(Messenger):
 
     Those come from a position, through each site's own bijection. The density is that of the
     model's trace, so every prior is obeyed. Positions count from ``values``, in units of the
-    spread of some ``nearby`` draws.
+    spread of some ``nearby`` draws, or of a site's ``least_spread`` if that is more.
     """
 
     def __init__(
@@ -32,6 +32,7 @@ class Potential(Messenger):
         values: Arrays,
         free: Arrays,
         nearby: Sequence[Arrays],
+        least_spread: Arrays | None = None,
     ) -> None:
         self._model, self._events = model, events
         self._free = {name: torch.from_numpy(mask) for name, mask in free.items() if mask.any()}
@@ -40,6 +41,9 @@ class Potential(Messenger):
         self._origin = positions[-1]
         spread = (positions - positions.median(dim=0).values).abs().median(dim=0).values
         self._scale = 1.5 * torch.where(spread > 0, spread, 0.01)
+        if least_spread and self._free:
+            least = [least_spread.get(name, 0.0 * free[name])[free[name]] for name in self._free]
+            self._scale = self._scale.maximum(torch.from_numpy(np.concatenate(least)))
         self.start = torch.zeros_like(self._origin)
 
     def log_density(self, position: Tensor, jacobian_of: tuple[str, ...] | None = None) -> Tensor:
