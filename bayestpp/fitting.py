@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import fields, replace
+from dataclasses import fields
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -16,11 +16,11 @@ import torch
 
 import bayestpp
 from bayestpp.data import Events
-from bayestpp.exceptions import ConvergenceWarning, DataWarning, InterruptWarning, LagRangeWarning
+from bayestpp.exceptions import ConvergenceWarning, InterruptWarning, LagRangeWarning
 from bayestpp.inference import shares
 from bayestpp.inference.checkpoint import Identity, describe
 from bayestpp.inference.diagnostics import MAX_RHAT, MIN_ESS
-from bayestpp.inference.draws import Draws, found_pairs
+from bayestpp.inference.draws import Draws
 from bayestpp.inference.mcmc import run_mcmc
 from bayestpp.inference.mocha import engines as mocha
 from bayestpp.inference.nuts import run_nuts
@@ -78,11 +78,6 @@ MOCHA_ENGINES = {
     "map": Engine(mocha.run_map, ("checkpoint",), mocha.plan_training),
 }
 MAX_TYPES = 300
-_HOPELESS_PRICE = 20.0  # Nats.
-_STATIC = (
-    "There are too few effects to learn weights that change over time, so this fit has "
-    "dynamic=False."
-)
 _LEAST = {
     "chains": 1,
     "draws": 1,
@@ -107,7 +102,6 @@ def fit(
     engines = MOCHA_ENGINES if isinstance(model, Mocha) else ENGINES
     _check_options(engines, method, options)
     engine, events = engines[method], model.prepare(events)
-    controls = {name: options[name] for name in options.keys() & _CONTROLS}
     checkpoint, ranks = options.pop("checkpoint", None), Ranks(options.pop("distributed", False))
     run = Run(seed, progress, options.pop("executor", None), ranks)
     if ranks.size > 1 or checkpoint is not None:
@@ -142,13 +136,6 @@ def fit(
         warnings.warn(
             "Ctrl-C came as the fit ended, so it is whole.", InterruptWarning, stacklevel=3
         )
-    if isinstance(model, Mocha) and _priced_out(model, draws):
-        options |= {name: controls[name] for name in controls.keys() - {"checkpoint"}}
-        plain = replace(model, dynamic=False)
-        static = fit(plain, events, method, seed=seed, progress=progress, **options)
-        if (static.edges()["probability"] > 0.5).any():
-            warnings.warn(_STATIC, DataWarning, stacklevel=3)
-            return static
     _warn_of_doubts(resolved, events, draws)
     return result
 
@@ -159,14 +146,6 @@ def from_samples(model: DelayedHawkes, events: Events, chains: Sequence[Samples]
     draws = read_samples(model, events, chains)
     _warn_of_doubts(model, events, draws)
     return HawkesFit(model, events, "mcmc", draws)
-
-
-def _priced_out(model: Mocha, draws: Draws) -> bool:
-    """Whether dynamic weights left no edge, because none could pay for their networks."""
-    network = getattr(draws.model, "network", None)
-    if not model.dynamic or model.network or not network or found_pairs(draws.posterior):
-        return False
-    return bool(network.weights["price"].median() > _HOPELESS_PRICE)
 
 
 def _warn_of_doubts(resolved: DelayedHawkes | Mocha, events: Events, draws: Draws) -> None:

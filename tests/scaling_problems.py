@@ -41,7 +41,7 @@ FITS = {
     ),
     "mocha": (
         bt.Mocha(lags=True, max_lag=4),
-        {"method": "svi", "steps": 20, "batch_size": 60, "draws": 10, "valid": EVENTS.take([0])},
+        {"method": "svi", "steps": 30, "batch_size": 60, "draws": 10, "valid": EVENTS.take([0])},
     ),
     "mocha mcmc": (bt.Mocha(), {"method": "mcmc", "steps": 10, **_CHAINS}),
 }

@@ -37,8 +37,7 @@ class MochaFit(Fit):
     @cached_property
     def stationary_probability(self) -> float:
         """NaN, unless the model is static and of order 1: other feedback is not linear."""
-        linear = self.model.max_order == 1 and not self.model.dynamic
-        return super().stationary_probability if linear else np.nan
+        return super().stationary_probability if self.model.form == (False, 1) else np.nan
 
     def intensity(
         self, events: Events | None = None, at: Any = None, *, since_start: bool = False
@@ -71,7 +70,8 @@ class MochaFit(Fit):
             background = span_means(rhythm, self.model.trend_knots, shape, spans).reshape(
                 len(shape), -1
             )
-        rates = np.concatenate([background.T[..., None], excited], axis=2)
+        dropped = np.zeros((*excited.shape[:2], self.model.max_order - excited.shape[2]))
+        rates = np.concatenate([background.T[..., None], excited, dropped], axis=2)
         return grid.labelled(rates, type=coordinate(events.types), order=np.arange(orders)).rename(
             "intensity"
         )
@@ -138,6 +138,7 @@ class MochaFit(Fit):
         return notes
 
     def _settings(self) -> str:
-        model = self.model
-        weights = f"{model.scorer} dynamic" if model.dynamic else "static"
-        return f"order {model.max_order}, {weights} weights, {'with' if model.lags else 'no'} lags"
+        model, (dynamic, orders) = self.model, self.model.form
+        weights = f"{model.scorer} dynamic" if dynamic else "static"
+        why = "" if model.form == (model.dynamic, model.max_order) else " as the data need no more"
+        return f"order {orders}, {weights} weights{why}, {'with' if model.lags else 'no'} lags"

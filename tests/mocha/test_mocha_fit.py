@@ -73,6 +73,7 @@ def test_a_chain_gives_its_two_edges_and_no_shortcut(fit):
         row = table.loc[pair]
         assert abs(row["branching"] - truth) < 1.3 * (row["branching_high"] - row["branching_low"])
     assert "Fit of Mocha (order 2, pairwise dynamic weights" in repr(fit)
+    assert "stationary" not in repr(fit)
 
 
 def test_the_graph_follows_an_edge_that_closes(fit):
@@ -245,7 +246,6 @@ def test_the_priors_on_gates_are_obeyed_and_a_coarse_clock_is_noted():
     assert table.loc[[(0, 1), (2, 1)], "probability"].tolist() == [0, 1]
     assert "extrapolated" in table.loc[(2, 1), "note"]
     np.testing.assert_allclose(table.loc[3, "probability"], 0.5, atol=0.12)
-    assert "stationary" not in repr(fit)
 
 
 def test_a_delay_at_the_end_of_the_range_is_reported():
@@ -342,13 +342,13 @@ def test_mcmc_matches_enumeration_of_the_programs_posterior():
     ("settings", "method", "options", "shape"),
     [
         ({}, "mcmc", {"chains": 2, "warmup": 10, "draws": 30}, (2, 30)),
-        ({"lags": True, "max_order": 3}, "map", {}, (1, 1)),
+        ({"lags": True, "max_order": 3}, "map", {"steps": 150}, (1, 1)),
         ({"scorer": "gat", "kernel": "paper"}, "svi", {"draws": 30}, (1, 30)),
         ({"graph": [("a", "b"), ("b", "c")], "baseline": "constant"}, "map", {}, (1, 1)),
     ],
 )
 def test_each_engine_and_option_finds_the_chain(small, settings, method, options, shape):
-    fit = bt.Mocha(**settings).fit(small, method, **QUICK, **options)
+    fit = bt.Mocha(**settings).fit(small, method, **QUICK | options)
     assert found(fit) >= {("a", "b"), ("b", "c")}
     branching = fit.idata.posterior["branching"].mean(("chain", "draw")).values
     assert branching[CHAIN["branching"] == 0].sum() < 0.1
@@ -441,7 +441,29 @@ def test_an_edge_that_cannot_pay_for_dynamic_weights_is_found_with_static_ones(m
     )
     truth = {"baseline": 0.2, "branching": [[0, 0.6], [0, 0]], "decay": 2.0}
     events = bt.Mocha().simulate(truth, sequences=15, end=30, seed=0)
-    with pytest.warns(bt.DataWarning, match="dynamic=False"):
-        fit = bt.Mocha().fit(events, seed=0, steps=30, draws=50, progress=False)
-    assert not fit.model.dynamic
+    fit = bt.Mocha().fit(events, seed=0, steps=30, draws=50, progress=False)
+    assert not fit.model.form.dynamic
     assert fit.edges().query("probability > 0.5")[["source", "target"]].values.tolist() == [[0, 1]]
+
+
+def test_linear_data_leave_a_linear_model_whose_what_if_follows_from_its_branching():
+    truth = CHAIN | {"branching": CHAIN["branching"] + np.diag([0.3, 0.3, 0.3, 0])}
+    events, paths = SIMULATOR.simulate(truth, types=TYPES, sequences=40, end=30, seed=1), 8000
+    fit = bt.Mocha().fit(events, **QUICK | {"steps": 100}, draws=100)
+    assert fit.model.form == (False, 1)
+    assert not fit.intensity(at=5).sel(order=2).any()
+    table = fit.what_if(events.take([0]), 30, add={"time": 30, "type": "a"}, paths=paths)
+    # The mean and variance of a cluster's size, by the type of its root.
+    generations = np.linalg.inv(np.eye(4) - fit.idata.posterior["branching"].values[0])
+    size = generations.sum(axis=-1)
+    variance = np.einsum("du,du->d", generations[:, 0], size**2) - size[:, 0] ** 2
+    error = np.sqrt(variance.mean() / paths)
+    assert table["difference"].sum() == pytest.approx(size[:, 0].mean() - 1, abs=4 * error)
+    again = fit.model.fit(events, **QUICK | {"steps": 10}, draws=20)
+    assert found(again) == found(fit)
+
+
+def test_a_second_order_effect_is_kept_without_dynamic_weights():
+    truth = CHAIN | {"order_weight": [[0, 0, 3.0, 0]]}
+    events = bt.Mocha().simulate(truth, types=TYPES, sequences=60, end=30, seed=0)
+    assert bt.Mocha(dynamic=False).fit(events, **QUICK, draws=20).model.form == (False, 2)

@@ -47,13 +47,18 @@ def _gains(trainer: Trainer, densities: Floats) -> Floats:
     return (total - np.reshape(_TRIED_EFFECTS, (-1, 1, 1, 1))).max(axis=0)
 
 
+def kernel_parts(trainer: Trainer) -> tuple[Floats, Floats]:
+    """``[density, rate]`` factors of the densities that a kernel mixes, and their means."""
+    rates = trainer.scales.rates
+    return peaked_densities(rates) if trainer.model().lags else (np.diag(rates), 1 / rates)
+
+
 def rescan(trainer: Trainer, pairs: np.ndarray) -> bool:
     """Move the promising ``pairs``' kernels to their best time scale. Return whether any moved."""
     model, weights, guide = trainer.model(), trainer.weights, trainer.guide
     if model.kernel == "paper":
         return False
-    rates = trainer.scales.rates
-    densities, means = peaked_densities(rates) if model.lags else (np.diag(rates), 1 / rates)
+    densities, means = kernel_parts(trainer)
     gains = _gains(trainer, densities)
     moved = trainer.allowed & pairs & (gains.max(axis=-1) > _PROMISING)
     if model.lags:

@@ -6,6 +6,7 @@ from tqdm.auto import tqdm
 from bayestpp.data import Events
 from bayestpp.inference.draws import Arrays
 from bayestpp.inference.mocha.attention import settle_attention
+from bayestpp.inference.mocha.parsimony import drop_unsupported
 from bayestpp.inference.mocha.rescan import rescan
 from bayestpp.inference.mocha.scores import held_out_score
 from bayestpp.inference.mocha.training import Snapshot, Trainer
@@ -96,6 +97,8 @@ class Schedule:
             self._stride = _HURRY
             if turn >= _SETTLING[-1]:
                 self._turn = _ROUNDS
+        if self._turn == _SETTLING[-1]:
+            drop_unsupported(trainer)
         if self._turn in _SETTLING:
             settle_attention(trainer, _SETTLING.index(self._turn))
             self._best, self._best_score, self._stale = None, -np.inf, 0  # No way back past this.

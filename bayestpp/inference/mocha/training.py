@@ -27,7 +27,7 @@ from bayestpp.inference.scores import model_streams
 from bayestpp.models.layout import timeline_of
 from bayestpp.models.mocha import program
 from bayestpp.models.mocha.mocha import Mocha
-from bayestpp.models.mocha.network import ATTENTION, build_dynamics, weight_shapes
+from bayestpp.models.mocha.network import ATTENTION, Form, build_dynamics, form_of, weight_shapes
 from bayestpp.models.mocha.process import Batch
 from bayestpp.models.priors import double
 from bayestpp.models.shared_sites import Sites
@@ -44,6 +44,8 @@ Snapshot = tuple[dict[str, Tensor], list[Tensor]]
 
 _POINTS = 0.35  # For each gap of a minibatch.
 _SWEEPS, _TIMES = 6, 32
+# Nats: about what a kernel costs. Once the scorer is gone, an absent edge would pay for nothing.
+_LEAST_PRICE = 2.0
 _RATE, _GUIDE_RATE = 0.03, 0.03
 _PENALTY_EVERY, _MEASURE_EVERY, _RESCALE_EVERY = 4, 7, 10  # Steps.
 
@@ -79,7 +81,7 @@ class Trainer:
     """
 
     CARRIED = (
-        *("rng", "scales", "weights", "guide", "optimiser", "losses", "first_order"),
+        *("form", "rng", "scales", "weights", "guide", "optimiser", "losses", "first_order"),
         *("_messages", "chain", "whole"),
     )
     first_order: Floats = np.empty(0)
@@ -117,6 +119,21 @@ class Trainer:
         self.losses: list[float] = []
         self._start_chain(everything)
 
+    @property
+    def form(self) -> Form:
+        """What is left of the model. Setting it drops the other parts for good."""
+        return form_of(self.weights.named())
+
+    @form.setter
+    def form(self, form: Form) -> None:
+        dynamic, orders = form
+        if self.form.dynamic and not dynamic:
+            self.weights.fixed["offset"].zero_()
+            self.chain.priors_edge = self._first_edge_priors  # Attention no longer opens a gate.
+        model = replace(self._model, dynamic=dynamic, max_order=orders)
+        self.weights.narrow(weight_shapes(model, self.scales))
+        del self.memory.states[orders:]
+
     def model(self, averaged: bool = True) -> Mocha:
         """The model with the present weights."""
         assert self._model.network is not None
@@ -147,7 +164,8 @@ class Trainer:
         if everything is not events:
             moving = GraphChain(model_streams(self._model, everything), priors, self.rng)
         self.whole = Whole(self.ranks, self.chain, moving)
-        self.allowed &= self.chain.priors.edge != 0
+        self._first_edge_priors = self.chain.priors.edge.copy()
+        self.allowed &= self._first_edge_priors != 0
         for route in range(len(ATTENTION)):
             self.weights.close(route, ~self.allowed)
         self.chain.state.edge[:] = self.guide.probability[:] = self.allowed
@@ -257,6 +275,8 @@ class Trainer:
 
         price = self.weights.prices(guide.probability, 1 + centre["branching"] * linear.mass)
         price += self.ranks.lead(lambda: guide.delay_prices(self.rng))
+        if self._model.dynamic and not self.form.dynamic:
+            price = price.clip(min=_LEAST_PRICE)
         price *= np.isfinite(self.scales.relative)  # The data say nothing of an absent source.
         self.weights.fixed["price"] = dynamics.tensor(price)
         rate = linear.rate[:, self.effects] / ratio[:, self.timeline.type[self.effects]]

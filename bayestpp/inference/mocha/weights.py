@@ -54,6 +54,16 @@ class Weights:
             for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
         }
 
+    def narrow(self, shapes: Mapping[str, Shape]) -> None:
+        """Keep only some of the weights. An array that shrinks keeps its first rows."""
+        kept = {name: shapes[name] for name in self.shapes if name in shapes}
+        for field in ("vector", "average", "information", "precision", "_mean", "_square"):
+            parts = self.split(getattr(self, field).detach())
+            rows = [parts[name][: shape.size[0]].flatten() for name, shape in kept.items()]
+            setattr(self, field, torch.cat(rows))
+        self.vector.requires_grad_()
+        self.shapes = kept
+
     def named(self, averaged: bool = False) -> dict[str, Tensor]:
         """The weights as a model takes them."""
         return self.split(self.average if averaged else self.vector) | self.fixed
@@ -137,9 +147,13 @@ class Weights:
         self.fixed = {name: value.to(device) for name, value in self.fixed.items()}
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
-        """Go on from a model's weights."""
+        """Go on from a model's weights. Parts that it dropped stay as they are."""
         self.fixed = {name: weights[name].to(self.average).clone() for name in FIXED}
-        self.restart(torch.cat([weights[name].flatten() for name in self.shapes]).to(self.average))
+        vector = self.average.clone()
+        for name, part in self.split(vector).items():
+            if name in weights:
+                part[: len(weights[name])] = weights[name]
+        self.restart(vector)
 
     @torch.no_grad()
     def restart(self, vector: Tensor) -> None:

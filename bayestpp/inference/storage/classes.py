@@ -14,7 +14,7 @@ from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.lag_by import Covariate
 from bayestpp.models.lag_laws import FAMILY_LAWS
 from bayestpp.models.mocha.mocha import Mocha
-from bayestpp.models.mocha.network import Network
+from bayestpp.models.mocha.network import Form, Network
 from bayestpp.models.mocha.scales import Scales
 from bayestpp.models.periodic import Repeat
 from bayestpp.models.priors import Distribution
@@ -56,6 +56,7 @@ RECORDS: dict[str, type] = {
         Draws,
         EdgeSketch,
         Events,
+        Form,
         Frame,
         Given,
         Guess,

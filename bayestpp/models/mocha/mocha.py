@@ -15,7 +15,7 @@ from torch import Tensor
 from bayestpp.data import Events
 from bayestpp.models.graph import Pairs
 from bayestpp.models.mocha import program
-from bayestpp.models.mocha.network import DELAY_SITES, Network
+from bayestpp.models.mocha.network import DELAY_SITES, Form, Network, form_of
 from bayestpp.models.mocha.scales import measure_scales
 from bayestpp.models.mocha.specified import specified_process
 from bayestpp.models.model import Model, empty_events, filled
@@ -43,7 +43,8 @@ class Mocha(Model):
     max_order : int
         The most edges in a path that has a term of its own.
     dynamic : bool
-        Whether a network makes the weights depend on the time and on recent events.
+        Whether a network makes the weights depend on the time and on recent events. A fit drops
+        it, and then the higher orders, unless the data call for them; see `form`.
     lags : bool
         Whether each edge's kernel can peak after a delay, which is then reported.
     scorer : {"pairwise", "gat"}
@@ -109,6 +110,13 @@ class Mocha(Model):
                 raise ValueError(f"{name} must be a number of nats, at least 0; got {value!r}.")
         if self.lags and self.kernel == "paper":
             raise ValueError("lags=True needs a kernel for each edge, so use kernel='mixture'.")
+
+    @property
+    def form(self) -> Form:
+        """Whether the weights are dynamic, and the number of orders, as training left them."""
+        weights = self.network and self.network.weights
+        dynamic, orders = form_of(weights) if weights else (True, self.max_order)
+        return Form(dynamic and self.dynamic, orders)
 
     def resolve(self, events: Events) -> Self:
         """Return the model with the ``max_lag``, ``knots`` and scales for ``events``."""

@@ -41,6 +41,13 @@ class Network(NamedTuple):
     """Without these, a Pyro program takes them from the parameter store."""
 
 
+class Form(NamedTuple):
+    """The parts of a model that are in use. A fit drops those that the data do not call for."""
+
+    dynamic: bool
+    orders: int
+
+
 class Shape(NamedTuple):
     """One array of weights."""
 
@@ -108,6 +115,11 @@ def first_weights(shapes: Mapping[str, Shape], rng: np.random.Generator) -> dict
     }
 
 
+def form_of(weights: Mapping[str, Tensor]) -> Form:
+    """The parts that have weights."""
+    return Form("pair_age" in weights or "gat_projection" in weights, 1 + len(weights["order"]))
+
+
 def build_dynamics(
     model: "Mocha",
     weights: Mapping[str, Tensor],
@@ -133,11 +145,11 @@ def build_dynamics(
     else:
         logits = scorers.by_pair(weights, "decay")
         mixture = (2 * logits + weights["decay_start"]).softmax(-1) * rates
-    scorer = None
-    if model.dynamic and model.scorer == "gat":
+    scorer, dynamic = None, model.dynamic and form_of(weights).dynamic
+    if dynamic and model.scorer == "gat":
         allowed = local(model.candidates(model.network.types)).maximum(local(np.eye(types)))
         scorer = scorers.graph_attention(weights, allowed * (1 - weights["closed"][0]))
-    elif model.dynamic:
+    elif dynamic:
         mask = (edge if attends is None else local(attends)).maximum(local(np.eye(types)))
         mask = mask * (1 - weights["closed"])
         scorer = scorers.pairwise(weights, mask, scorers.Frame(*map(local, scales.frame)))

@@ -102,7 +102,7 @@ def _for_whom(fit: Fit, row: dict, contrasts: list[dict]) -> str:
         )
     if sentences:
         return " ".join(sentences)
-    if isinstance(fit.model, Mocha) and fit.model.dynamic:
+    if isinstance(fit.model, Mocha) and fit.model.form.dynamic:
         return "This is an average. The strength can change with time and with recent events."
     return "The model assumes the same effect in every sequence."
 

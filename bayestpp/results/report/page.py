@@ -92,7 +92,7 @@ def _edges(fit: Fit, sample: Events | None) -> dict[str, Any]:
         "lags": "delay" in table and fit.plot_lags,
         "kernels": partial(fit.plot_kernels, first),
         "sequence_lags": "lag_sd" in table and partial(fit.plot_sequence_lags, sample, edges=first),
-        "over_time": mocha and mocha.dynamic and partial(fit.plot_graph_over_time, sample),
+        "over_time": mocha and mocha.form.dynamic and partial(fit.plot_graph_over_time, sample),
     }
     plots = {name: draw for name, draw in plots.items() if draw and len(found)}
     plots["matrix"] = fit.plot_matrix
