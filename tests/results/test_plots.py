@@ -230,3 +230,16 @@ def test_25_long_labels_neither_overlap_nor_leave_the_figure():
         assert len({text.get_text() for text in texts}) >= 24
         assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
         assert all(page.contains(*box.p0) and page.contains(*box.p1) for box in boxes)
+
+
+@pytest.mark.parametrize("name", ["kernels", "lag_densities", "residuals", "forecast"])
+def test_panels_that_share_their_axes_cut_nothing_off(fit, name):
+    options = {"events": None, "horizon": 20} if name == "forecast" else {}
+    count = len(getattr(fit, f"plot_{name}")(**options))
+    axes = Figure().subplots(1, count + 1, sharex=True, sharey=True)
+    axes[0].plot([0, 99], [0, 99])
+    axes[0].set(xlim=(0, 0.01), ylim=(0, 0.01))  # As an earlier, smaller plot leaves them.
+    getattr(fit, f"plot_{name}")(**options, ax=axes[1:])
+    for ax in axes:
+        assert ax.viewLim.y0 == 0
+        assert (ax.viewLim.p1 >= ax.dataLim.p1).all()

@@ -66,6 +66,12 @@ def panels(ax: Targets, count: int, height: float, columns: int | None = None) -
     return np.array([_styled(each) for each in axes[:count]], dtype=object)
 
 
+def from_zero(ax: Axes, least_top: float = 0.0) -> None:
+    """Start both axes at zero, and fit them to this panel and any that share them."""
+    ax.autoscale()  # Setting a limit has turned it off for all the panels that share the axis.
+    ax.set(xlim=(0, None), ylim=(0, max(ax.get_ylim()[1], least_top)))
+
+
 def label_outer(axes: np.ndarray, x: str, y: str) -> None:
     """Name the axes of the panels at the bottom and at the left."""
     corners = np.array([ax.get_position(original=True).p0 for ax in axes]).round(6)

@@ -32,7 +32,7 @@ def plot_residuals(
         canvas.band(ax, middle, low, high, GREY, f"{words.percent(interval)} band, point by point")
         ax.axline((0, 0), slope=1, color=INK, linewidth=0.7)
         ax.plot(middle, residuals[count - above], "o", color=BLUE, markersize=2, label="residuals")
-        ax.set(xlim=(0, None), ylim=(0, None))
+        canvas.from_zero(ax)
         words.title(ax, words.wrapped(f"{names[label]} (n={count:,})", 28))
     canvas.label_outer(axes, "Exponential quantile", "Residual")
     canvas.legend_of_panels(axes)

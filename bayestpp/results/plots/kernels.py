@@ -22,7 +22,8 @@ def plot_kernels(
         ax.plot(own["time"], own["kernel"], color=BLUE, linewidth=1.3, label="posterior mean")
         label = f"{words.percent(interval)} interval"
         canvas.band(ax, own["time"], own["kernel_low"], own["kernel_high"], BLUE, label)
-        ax.set(xlim=(0, own["time"].max()), ylim=(0, None))
+        ax.margins(x=0)
+        canvas.from_zero(ax)
         words.title(ax, name)
     canvas.label_outer(
         axes,

@@ -113,6 +113,7 @@ def plot_lag_densities(
             style = {"color": f"C{place}"} if few else {"color": BLUE, "alpha": 0.4}
             label = f"sequence {name}" if few else together
             ax.plot(own["lag"], curve, linewidth=0.9, label=label, **style)
+        ax.autoscale()
         ax.set_ylim(bottom=0)
     if pairs:
         unit = events.unit

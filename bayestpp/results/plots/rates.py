@@ -71,7 +71,8 @@ def plot_forecast(
             ax.plot(own["horizon"], own[column], color=colour, linewidth=1.4, label=meaning)
             ends = own[f"{column}_low"], own[f"{column}_high"]
             canvas.band(ax, own["horizon"], *ends, colour, f"{words.percent(interval)} interval")
-        ax.set(xlim=(0, own["horizon"].max()), ylim=(0, max(ax.get_ylim()[1], 1.05)))
+        ax.margins(x=0)
+        canvas.from_zero(ax, least_top=1.05)
         ax.locator_params(axis="y", integer=True, nbins=5)
         words.title(ax, words.wrapped(names[label], 28))
     counted = "Events since the first edit" if "edited" in table else "Events so far"
