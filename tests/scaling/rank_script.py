@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from doc_blocks import UNDER_TORCHRUN, blocks
 from scaling_problems import EVENTS, LARGER, fit, hawkes_gradient, mocha_gradient
 
 import bayestpp as bt
@@ -70,4 +71,6 @@ try:
     fit("svi", replace(EVENTS, types=("a", "b")) if ranks.rank else EVENTS, distributed=True)
 except ValueError as error:
     found["refusal"] = str(error)
+(example,) = (code for _, code in blocks("docs/scaling.md") if UNDER_TORCHRUN in code)
+exec(example, {})
 (folder / str(ranks.rank)).write_bytes(pickle.dumps(found))

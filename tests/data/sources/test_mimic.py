@@ -83,9 +83,7 @@ TABLES = {
 }
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("mimic")
+def write_hospital(folder):
     for name, (header, rows) in TABLES.items():
         table = pd.DataFrame(rows, columns=header.split(), dtype=object)
         for column in table.filter(regex="time$"):
@@ -93,6 +91,11 @@ def folder(tmp_path_factory):
         (folder / name).parent.mkdir(exist_ok=True)
         table.to_csv(folder / f"{name}.csv{'.gz' * name.startswith('icu')}", index=False)
     return folder
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_hospital(tmp_path_factory.mktemp("mimic"))
 
 
 @pytest.fixture(scope="module")
