@@ -15,12 +15,19 @@ from bayestpp.inference.mocha.scores import effect_rows
 from bayestpp.inference.scores import model_streams
 from bayestpp.models.layout import timeline_of
 from bayestpp.models.mocha.mocha import Mocha
+from bayestpp.models.truncated import as_array
 from bayestpp.numerics.compiled import Floats, Ints
+from bayestpp.numerics.likelihood import Edges
 from bayestpp.numerics.mocha import ahead
 from bayestpp.numerics.mocha.histories import recall
 from bayestpp.numerics.mocha.intensity import Dynamics
+from bayestpp.numerics.mocha.kernels import Exponentials
 from bayestpp.numerics.mocha.thinning import thin
+from bayestpp.numerics.prediction.cascade import cascade
+from bayestpp.numerics.prediction.pending import Links, make_links
 from bayestpp.numerics.prediction.plan import Drawn, Plan
+from bayestpp.numerics.streams import Streams
+from bayestpp.prediction.hawkes import HawkesOutlook
 from bayestpp.prediction.outlook import Outlook, Own, Pending
 
 
@@ -100,3 +107,40 @@ class MochaOutlook(Outlook):
 
     def _tensor(self) -> torch.Tensor:
         return self.past.dynamics.tensor(self.strengths)
+
+
+class LinearOutlook(MochaOutlook):
+    """For static weights, one order and no lags: a Hawkes process, far quicker to simulate.
+
+    Each exponential in an edge's kernel is a link.
+    """
+
+    BUDGET, PATH_SIZE = HawkesOutlook.BUDGET, HawkesOutlook.PATH_SIZE
+
+    @cached_property
+    def _streams(self) -> Streams:
+        streams = model_streams(self.model, self.events)
+        # Here an exogenous event too acts only once its tick has ended.
+        return streams._replace(exogenous=np.zeros_like(streams.exogenous))
+
+    @cached_property
+    def _links(self) -> Links:
+        dynamics, particles = self.past.dynamics, []
+        assert isinstance(dynamics.kernel, Exponentials)
+        rates = as_array(dynamics.kernel.rates)
+        for strength in np.moveaxis(self.strengths, -1, 0):
+            branching = strength[..., None] * as_array(dynamics.mixture) / rates
+            source, target, part = found = np.nonzero(branching)
+            decay, none = rates[part] / dynamics.unit, np.zeros(len(part))
+            particles.append(Edges(source, target, branching[found], decay, none[:, None], none))
+        return make_links(self._streams, particles)
+
+    def simulate(self, rng: np.random.Generator, plan: Plan, level: Floats, lags: Floats) -> Drawn:
+        """By clusters."""
+        return cascade(rng, self._streams, self._links, self.background, plan, level, lags)
+
+
+def outlook_class(model: Mocha) -> type[MochaOutlook]:
+    """The quickest that holds for a trained model."""
+    linear = model.form == (False, 1) and model.kernel != "paper" and not model.lags
+    return LinearOutlook if linear else MochaOutlook

@@ -21,7 +21,7 @@ from bayestpp.numerics.mocha.intensity import Dynamics
 from bayestpp.numerics.mocha.kernels import Exponentials
 from bayestpp.numerics.mocha.penalties import LEAST_WEIGHT
 from bayestpp.numerics.rhythm import make_spans, span_means, with_heights
-from bayestpp.prediction.mocha import MochaOutlook
+from bayestpp.prediction.mocha import outlook_class
 from bayestpp.prediction.outlook import Particles
 from bayestpp.results.edge_table import hidden_note
 from bayestpp.results.fit import Fit
@@ -94,8 +94,8 @@ class MochaFit(Fit):
 
     @cached_property
     def _particles(self) -> Particles:
-        posterior = self._draws.posterior
-        return Particles(MochaOutlook, self.model, self.events, posterior, self._dynamics)
+        kind, posterior = outlook_class(self.model), self._draws.posterior
+        return Particles(kind, self.model, self.events, posterior, self._dynamics)
 
     def _scoring_draws(self) -> tuple[int, int]:
         return 50, 200

@@ -11,12 +11,15 @@ from mocha_oracle import random_events, with_random_networks
 from scipy import integrate
 
 import bayestpp as bt
+from bayestpp.prediction.mocha import LinearOutlook, MochaOutlook
 
-SETTINGS = [{}, {"scorer": "gat", "max_order": 3}, {"kernel": "paper"}, {"lags": True}]
+LINEAR = {"dynamic": False, "max_order": 1}
+SETTINGS = [{}, {"scorer": "gat", "max_order": 3}, {"kernel": "paper"}, {"lags": True}, LINEAR]
 
 
 def random_fit(settings, events):
-    pairs = [(u, v) for u in range(3) for v in range(3)]
+    targets = set(range(3)) - set(settings.get("exogenous", ()))
+    pairs = [(u, v) for u in range(3) for v in targets]
     model = bt.Mocha(graph=pairs, baseline="constant", **settings)
     model, values = with_random_networks(model, events, dtype=torch.float32)
     del values["edge"]
@@ -75,3 +78,21 @@ def test_simulated_events_pass_the_checks(tick):
     events = fit.simulate(300, end=10, seed=0)
     assert fit.residual_tests(events)["p_value"].min() > 1e-3
     assert fit.predictive_check(events.take(range(60)), replicas=50)["p_value"].quantile(0.3) > 0.05
+
+
+@pytest.mark.parametrize("ticks", [(0, 0, 0), (1, 1, 1), (2, 0.5, 0)])
+def test_clusters_and_thinning_draw_the_same_futures_of_a_linear_model(ticks):
+    frame, paths = random_events(3, sizes=(25,)).to_frame().query("time > 0"), 6000
+    tick = np.array(ticks)[frame["type"].to_numpy(int)]
+    frame = frame.assign(time=np.where(tick, frame["time"] // tick.clip(0.1) * tick, frame["time"]))
+    events = bt.Events.from_frame(frame, start=0, end=6, resolution=dict(enumerate(ticks)))
+    fit = random_fit(LINEAR | {"exogenous": [0]}, events)
+    added, tables = {"sequence": 0, "time": 6.0, "type": 0}, []
+    assert fit._particles.kind is LinearOutlook
+    for fit._particles.kind in (LinearOutlook, MochaOutlook):
+        tables.append(fit.what_if(events, [2, 4, 8], add=added, paths=paths).query("type > 0"))
+    for column in ("count", "edited", "difference"):
+        ours, theirs = (table[column].to_numpy() for table in tables)
+        # Clusters of under two events on average have at most four times a Poisson's variance.
+        assert (np.abs(ours - theirs) <= 4 * np.sqrt(4 * (ours + theirs) / paths)).all()
+    assert tables[0]["difference"].max() > 0.02

@@ -32,6 +32,24 @@ class _Queue(NamedTuple):
     """One number, which exceeds the room once an event has been lost."""
 
 
+class _Tails(NamedTuple):
+    """By link, what the history leaves at one origin. All its paths share that."""
+
+    mass: Floats
+    """The effects still to come from the causes that only fade."""
+    first: Ints
+    stop: Ints
+    """With the above, the known causes that are more recent."""
+
+
+class _Luck(NamedTuple):
+    """A unit Poisson process, along which the links' expected effects are laid end to end."""
+
+    key: int
+    ahead: float
+    """The distance to its next point."""
+
+
 class _Path(NamedTuple):
     origin: int
     sequence: int
@@ -53,6 +71,11 @@ def _derive(key: int, index: int) -> int:
 @inlined
 def _uniform(key: int, index: int) -> float:
     return ((_derive(key, index) >> 12) + (2**51 + 0.5)) * 2.0**-52
+
+
+@inlined
+def _next_point(key: int, after: float) -> _Luck:
+    return _Luck(_derive(key, 1), after - log(_uniform(key, 0)))
 
 
 @inner
@@ -95,49 +118,86 @@ def _spawn(
     lag: float,
     time: float,
     weight: float,
-    key: int,
-) -> None:
+    luck: _Luck,
+) -> _Luck:
     """Queue the effects along one link of ``weight`` causes whose tick starts at ``time``."""
-    source, target = links.source[link], links.target[link]
-    key, left = _derive(key, 8 + link), weight * links.branching[link]
-    left += log(_uniform(key, 0))
-    while left > 0 and queue.size[0] <= len(queue.time):
-        key = _derive(key, 1)
+    mass = weight * links.branching[link]
+    while luck.ahead < mass and queue.size[0] <= len(queue.time):
+        source, target, key = links.source[link], links.target[link], luck.key
         wait = lag + min(links.width[link], 2 * lag) * (_uniform(key, 2) - 0.5)
         wait += streams.tick[source] * _uniform(key, 3) - log(_uniform(key, 4)) / links.decay[link]
         phase = streams.phase[target, path.sequence]
         if earliest_effect(streams, source, target, time, phase) <= time + wait < path.end:
-            _push(queue, time + wait, target, key)
-        left += log(_uniform(key, 0))
+            _push(queue, time + wait, target, _derive(key, 7))
+        luck = _next_point(key, luck.ahead)
+    return _Luck(luck.key, luck.ahead - mass)
+
+
+@inlined
+def _queue_effects(
+    streams: Streams,
+    links: Links,
+    by_source: Ints,
+    lags: Floats,
+    queue: _Queue,
+    path: _Path,
+    kind: int,
+    time: float,
+    key: int,
+) -> None:
+    """Queue the effects of a new event, whose tick starts at ``time``."""
+    source, luck = source_at(streams, kind, path.sequence, time), _next_point(key, 0.0)
+    for link in range(by_source[source], by_source[source + 1]):
+        lag = lag_of(links, lags, link, path.origin, path.sequence)
+        luck = _spawn(streams, links, queue, path, link, lag, time, 1.0, luck)
+
+
+@inlined
+def _find_tails(
+    streams: Streams, links: Links, plan: Plan, lags: Floats, origin: int, tails: _Tails
+) -> None:
+    sequence = plan.sequence[origin]
+    for link in range(len(tails.mass)):
+        tails.mass[link], tails.first[link], tails.stop[link] = 0.0, 0, 0
+        interval = plan.offsets[links.target[link], origin]
+        if interval == plan.offsets[links.target[link], origin + 1]:
+            continue
+        known = plan.known[origin, source_type(streams, links.source[link])]
+        lag = lag_of(links, lags, link, origin, sequence)
+        pull = make_pull(streams, links, link, sequence, known, lag)
+        cause, mass = in_tail(streams, links, pull, sequence, plan.low[interval])
+        tails.mass[link], tails.first[link] = mass * links.branching[link], cause
+        while cause < pull.stop and streams.cause_time[cause] <= known:
+            cause += 1
+        tails.stop[link] = cause
 
 
 @inlined
 def _queue_pending(
-    streams: Streams, links: Links, plan: Plan, queue: _Queue, path: _Path, link: int, lag: float
-) -> None:
+    streams: Streams,
+    links: Links,
+    plan: Plan,
+    lags: Floats,
+    tails: _Tails,
+    queue: _Queue,
+    path: _Path,
+    link: int,
+    luck: _Luck,
+) -> _Luck:
     """Queue what the history has yet to cause along one link."""
-    target, known = (
-        links.target[link],
-        plan.known[path.origin, source_type(streams, links.source[link])],
-    )
-    interval = plan.offsets[target, path.origin]
-    if interval == plan.offsets[target, path.origin + 1]:
-        return
-    pull, start = (make_pull(streams, links, link, path.sequence, known, lag), plan.low[interval])
-    cause, mass = in_tail(streams, links, pull, path.sequence, start)
-    key, mass = _derive(_derive(path.key, 1), link), mass * links.branching[link]
-    left = mass + log(_uniform(key, 0))
-    while left > 0 and queue.size[0] <= len(queue.time):
-        time, key = start + log(mass / left) / links.decay[link], _derive(key, 1)
-        if time >= path.end:
-            break
-        _push(queue, time, target, key)
-        left += log(_uniform(key, 0))
-    while cause < pull.stop and streams.cause_time[cause] <= known:
+    mass = tails.mass[link]
+    while luck.ahead < mass and queue.size[0] <= len(queue.time):
+        start = plan.low[plan.offsets[links.target[link], path.origin]]
+        time = start + log(mass / (mass - luck.ahead)) / links.decay[link]
+        if time < path.end:
+            _push(queue, time, links.target[link], _derive(luck.key, 7))
+        luck = _next_point(luck.key, luck.ahead if time < path.end else mass)
+    luck = _Luck(luck.key, luck.ahead - mass)
+    for cause in range(tails.first[link], tails.stop[link]):
+        lag = lag_of(links, lags, link, path.origin, path.sequence)
         time, weight = streams.cause_time[cause], streams.cause_weight[cause]
-        key = _derive(_derive(path.key, 2), cause)
-        _spawn(streams, links, queue, path, link, lag, time, weight, key)
-        cause += 1
+        luck = _spawn(streams, links, queue, path, link, lag, time, weight, luck)
+    return luck
 
 
 @inner
@@ -165,6 +225,7 @@ def _run_path(
     plan: Plan,
     lags: Floats,
     level: Floats,
+    tails: _Tails,
     path: _Path,
     queue: _Queue,
     interval: Ints,
@@ -179,17 +240,15 @@ def _run_path(
         if interval[kind] < stops[kind]:
             start, key = plan.low[interval[kind]], _derive(_derive(path.key, 3), kind)
             _queue_background(background, queue, path, kind, start, level[kind], key)
+    luck = _next_point(_derive(path.key, 1), 0.0)
     for link in range(by_source[0], by_source[-1]):
-        lag = lag_of(links, lags, link, origin, sequence)
-        _queue_pending(streams, links, plan, queue, path, link, lag)
+        luck = _queue_pending(streams, links, plan, lags, tails, queue, path, link, luck)
     for given in range(forced.offsets[origin], forced.offsets[origin + 1]):
         if forced.arms[given] >> path.arm & 1:
             kind, key = forced.type[given], _derive(_derive(path.key, 4), forced.key[given])
             interval[kind] = stops[kind] if plan.single[kind] else interval[kind]
-            source = source_at(streams, kind, sequence, forced.time[given])
-            for link in range(by_source[source], by_source[source + 1]):
-                lag = lag_of(links, lags, link, origin, sequence)
-                _spawn(streams, links, queue, path, link, lag, forced.time[given], 1.0, key)
+            time = forced.time[given]
+            _queue_effects(streams, links, by_source, lags, queue, path, kind, time, key)
     while queue.size[0] > 0:
         if count == plan.most or queue.size[0] > len(queue.time):
             return ~count
@@ -212,10 +271,7 @@ def _run_path(
         interval[kind] = stops[kind] if plan.single[kind] else interval[kind]
         tick, phase = streams.tick[kind], streams.phase[kind, sequence]
         began = phase + tick * math.floor((time - phase) / tick) if tick else time
-        source = source_at(streams, kind, sequence, began)
-        for link in range(by_source[source], by_source[source + 1]):
-            lag = lag_of(links, lags, link, origin, sequence)
-            _spawn(streams, links, queue, path, link, lag, began, 1.0, key)
+        _queue_effects(streams, links, by_source, lags, queue, path, kind, began, key)
     return count * (plan.stop < 0)
 
 
@@ -229,6 +285,7 @@ def _run_paths(
     plan: Plan,
     lags: Floats,
     level: Floats,
+    tails: _Tails,
     queue: _Queue,
     interval: Ints,
     first: int,
@@ -242,6 +299,8 @@ def _run_paths(
         if written + plan.most > len(times):
             return number
         origin, future = divmod(number // plan.arms, futures)
+        if number == first or number % (plan.arms * futures) == 0:
+            _find_tails(streams, links, plan, lags, origin, tails)
         particle, key = future % len(by_source), _derive(seed, number // plan.arms)
         path = _Path(
             origin, plan.sequence[origin], particle, key, number % plan.arms, plan.end[origin]
@@ -254,6 +313,7 @@ def _run_paths(
             plan,
             lags,
             level[origin, future],
+            tails,
             path,
             queue,
             interval,
@@ -286,7 +346,9 @@ def cascade(
     labels, keys = np.empty((2, 4 * plan.most + 1024), np.int64)
     queue = _Queue(np.empty(len(keys)), labels, keys, np.empty(1, np.int64))
     seed, interval = int(rng.integers(2**62)), np.empty(level.shape[2], np.int64)
-    given = seed, streams, links, by_source, background, plan, lags, level, queue, interval
+    used = by_source[: level.shape[1], -1].max(initial=0)
+    tails = _Tails(np.empty(used), *np.empty((2, used), np.int64))
+    given = seed, streams, links, by_source, background, plan, lags, level, tails, queue, interval
     sizes, done = np.full(level[..., 0].size * plan.arms, -1), 0
     times, kinds, room = [np.empty(0)], [np.empty(0, np.int64)], _FIRST_ROOM
     while done < len(sizes):

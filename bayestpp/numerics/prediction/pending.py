@@ -29,7 +29,7 @@ class Links(NamedTuple):
     """Each kernel, averaged over its cause's tick."""
     memory_start: Ints
     memory: Floats
-    """`Scratch.memory` of one link after another."""
+    """`Scratch.memory`, once for each source and decay."""
     spare: Floats
     """Takes a kernel's table where a short lag caps the onset's width."""
 
@@ -48,12 +48,13 @@ class Pull(NamedTuple):
 
 
 @compiled
-def _fill_links(streams: Streams, links: Links, count: int) -> None:
+def _fill_links(streams: Streams, links: Links, distinct: Ints) -> None:
     for link in range(len(links.source)):
         source, decay = links.source[link], links.decay[link]
         kernel.tabulate(links.tables[link], decay, links.width[link], streams.tick[source], 0.0)
-        if link < count:
-            remember(streams, source, decay, links.memory[links.memory_start[link] :], None)
+    for link in distinct:
+        memory = links.memory[links.memory_start[link] :]
+        remember(streams, links.source[link], links.decay[link], memory, None)
 
 
 def make_links(streams: Streams, draws: Sequence[Edges], repeats: int = 1) -> Links:
@@ -61,12 +62,14 @@ def make_links(streams: Streams, draws: Sequence[Edges], repeats: int = 1) -> Li
     sorted_draws = [[column[np.argsort(e.source, kind="stable")] for column in e] for e in draws]
     columns = [np.concatenate(column) for column in zip(*sorted_draws * repeats, strict=True)]
     sizes = [len(edges.source) for edges in draws]
-    room = 1 + np.ptp(streams.cause_offsets, axis=1)[columns[0][: sum(sizes)]]
+    source, _, _, decay, *_ = columns
+    _, distinct, shared = np.unique(source + 1j * decay, return_index=True, return_inverse=True)
+    room = 1 + np.ptp(streams.cause_offsets, axis=1)[source[distinct]]
     particle = np.repeat(np.arange(len(draws) * repeats), sizes * repeats)
     tables, starts = np.empty((len(particle), *kernel.TABLE_SHAPE)), room.cumsum() - room
-    memory = np.tile(starts, repeats), np.empty(room.sum()), np.empty(kernel.TABLE_SHAPE)
+    memory = starts[shared], np.empty(room.sum()), np.empty(kernel.TABLE_SHAPE)
     links = Links._make([particle, *columns, tables, *memory])
-    _fill_links(streams, links, sum(sizes))
+    _fill_links(streams, links, distinct)
     return links
 
 
