@@ -31,6 +31,7 @@ from bayestpp.inference.run import Run
 from bayestpp.inference.samples import Samples, read_samples
 from bayestpp.inference.variational.shared_guide import PILOT_EVENTS
 from bayestpp.inference.variational.svi import run_amortized, run_svi
+from bayestpp.limits import check_memory
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.mocha.mocha import Mocha
 from bayestpp.results.fit import Fit
@@ -108,6 +109,7 @@ def fit(
         settings = _settings(model, method, seed, engine.defaults | options)
         shares.check_agreement(ranks, events, settings | {"checkpoint": describe(bool(checkpoint))})
     events = shares.with_common_spells(ranks, events)
+    _check_memory(model, events, engine.defaults | options)
     resolved = _resolve(model, events, ranks)
     if len(events.types) > MAX_TYPES:
         raise ValueError(
@@ -146,6 +148,19 @@ def from_samples(model: DelayedHawkes, events: Events, chains: Sequence[Samples]
     draws = read_samples(model, events, chains)
     _warn_of_doubts(model, events, draws)
     return HawkesFit(model, events, "mcmc", draws)
+
+
+def _check_memory(model: DelayedHawkes | Mocha, events: Events, options: dict[str, Any]) -> None:
+    types, chains = len(events.types), options.get("chains", 1)
+    # Bytes that no such fit does without, as inference/calls.py measures them.
+    each_event = 200 + 20 * types if isinstance(model, Mocha) else 100 + 40 * chains
+    draws = chains * (options.get("draws") or 1)
+    check_memory(
+        {
+            "Keep a sample of the sequences, or use fewer chains.": each_event * len(events),
+            "Lower draws= or chains=, or merge the rare types.": 24 * draws * types**2,
+        }
+    )
 
 
 def _warn_of_doubts(resolved: DelayedHawkes | Mocha, events: Events, draws: Draws) -> None:

@@ -1,5 +1,7 @@
 """The sizes past which a call refuses at once. They lie above real use; see docs/limits.md."""
 
+import psutil
+
 MAX_LABELS = 5_000  # Types in `Events`. A fit takes fewer, but these can be counted and merged.
 MAX_ROWS = 100_000_000
 MAX_VALUES = 200_000_000  # In one array or table.
@@ -45,4 +47,14 @@ def check_file(name: object, size: int, advice: str) -> None:
         raise ValueError(
             f"{name} takes {size / 1e9:,.1f} GB, and the limit is {MAX_FILE_BYTES / 1e9:g} GB. "
             f"{advice}"
+        )
+
+
+def check_memory(needs: dict[str, float]) -> None:
+    """Refuse a job whose least needs, in bytes by the advice that lowers them, cannot be met."""
+    size, total = sum(needs.values()), psutil.virtual_memory().total
+    if size > total:
+        raise ValueError(
+            f"This needs at least {size / 1e9:,.1f} GB of memory, and the machine has "
+            f"{total / 1e9:,.1f} GB. {max(needs, key=needs.__getitem__)}"
         )

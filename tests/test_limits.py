@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import bayestpp as bt
@@ -127,3 +128,13 @@ def test_too_large_a_fit_is_not_saved(fit, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="fewer draws"):
         fit.save(tmp_path / "fit.nc")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("model", [bt.DelayedHawkes(4), bt.Mocha()])
+def test_a_fit_that_cannot_be_held_is_refused_before_it_starts(model, fit, monkeypatch):
+    with pytest.raises(ValueError, match=r"at least [\d,.]+ GB.*Lower draws="):
+        model.fit(fit.events, draws=10**12)
+    small = psutil.virtual_memory()._replace(total=100 * len(fit.events))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: small)
+    with pytest.raises(ValueError, match="sample of the sequences"):
+        model.fit(fit.events, "map")
