@@ -1,10 +1,12 @@
-"""CPU time beside tick and hawkes-rs, and as the data grow. Run it on an idle machine.
+"""CPU time beside the peers, as the data grow, and wall time on threads. Use an idle machine.
 
-python inference/speed.py [posterior] [gradient] [simulation] [scaling]
+python inference/speed.py [posterior] [classical] [gradient] [simulation] [scaling] [threads]
 """
 
 import sys
+import time
 import warnings
+from functools import partial
 
 import numpy as np
 import torch
@@ -36,6 +38,41 @@ def posterior():
         f"{np.abs(lag - truth['lag'])[true].mean():.4f}"
     )
     report("Whole posterior", ours, theirs, "tick's HawkesEM")
+
+
+def classical():
+    """One lag-free sequence, with a decay for each pair. Neither side is told the graph."""
+    from intensify import ExponentialKernel, MultivariateHawkes
+
+    model = bt.DelayedHawkes(lags="none", baseline="constant")
+    for seed, end in ((0, 500), (21, 2000 * WINDOW), (22, 2000 * WINDOW), (23, 2000 * WINDOW)):
+        truth = draw_truth(np.random.default_rng(seed))
+        del truth["lag"]
+        events = model.simulate(truth, sequences=1, end=end, seed=seed)
+        ours, fit = cpu_seconds(partial(model.fit, events, "map", seed=0, progress=False))
+        # The quickest start that we found for it.
+        kernels = [[ExponentialKernel(0.09, 2.0) for _ in range(10)] for _ in range(10)]
+        peer = MultivariateHawkes(10, np.full(10, 0.1), kernels)
+        theirs, result = cpu_seconds(partial(peer.fit, bt.to_tick(events)[0][0], T=end))
+        if seed:  # The first, small problem only warms both up.
+            report(f"Classical fit, {len(events)} events", ours, theirs, "intensify")
+            found = fit.idata.posterior["branching"].values[0, 0] > 0
+            print(
+                f"  F1 {f1_score(found, truth['branching'] > 0):.2f}; log-likelihood "
+                f"{fit.log_likelihood(events).sum():.0f}, intensify {result.log_likelihood:.0f}"
+            )
+
+
+def threads():
+    model = bt.DelayedHawkes(MAX_LAG)
+    model.fit(reference_problem("small", 0)[1], "map", seed=0)  # Compiles, if need be.
+    for size in ("small", "large"):
+        events, times = reference_problem(size, 21)[1], []
+        for count in (1, 2):
+            start = time.perf_counter()
+            model.fit(events, seed=0, progress=False, threads=count)
+            times.append(time.perf_counter() - start)
+        report(f"The default fit on two threads, {len(events)} events", *times[::-1], "one thread")
 
 
 def lag_free():
@@ -108,6 +145,6 @@ def scaling():
 
 
 if __name__ == "__main__":
-    for job in (posterior, gradient, simulation, scaling):
+    for job in (posterior, classical, gradient, simulation, scaling, threads):
         if job.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             job()
