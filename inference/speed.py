@@ -57,9 +57,10 @@ def classical():
         if seed:  # The first, small problem only warms both up.
             report(f"Classical fit, {len(events)} events", ours, theirs, "intensify")
             found = fit.idata.posterior["branching"].values[0, 0] > 0
+            score = fit.log_likelihood(events)["log_likelihood"].sum()
             print(
                 f"  F1 {f1_score(found, truth['branching'] > 0):.2f}; log-likelihood "
-                f"{fit.log_likelihood(events).sum():.0f}, intensify {result.log_likelihood:.0f}"
+                f"{score:.0f}, intensify {result.log_likelihood:.0f}"
             )
 
 

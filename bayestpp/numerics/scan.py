@@ -121,7 +121,7 @@ def _weigh(kernels: Floats, by_bin: Floats) -> Floats:
     """``kernels @ by_bin``, without the threads that a matrix product would start."""
     out = np.empty(kernels.shape[:2])
     for decay in range(len(out)):
-        for lag in range(out.shape[1]):
+        for lag in range(kernels.shape[1]):
             out[decay, lag] = dot(by_bin, kernels[decay, lag])
     return out
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import oracle
+import pandas as pd
 import pyro.distributions as dist
 import pytest
 import torch
@@ -87,7 +88,7 @@ def test_clusters_and_thinning_draw_the_same_futures_of_a_linear_model(ticks):
     frame = frame.assign(time=np.where(tick, frame["time"] // tick.clip(0.1) * tick, frame["time"]))
     events = bt.Events.from_frame(frame, start=0, end=6, resolution=dict(enumerate(ticks)))
     fit = random_fit(LINEAR | {"exogenous": [0]}, events)
-    added, tables = {"sequence": 0, "time": 6.0, "type": 0}, []
+    added, tables = pd.DataFrame({"sequence": 0, "time": [6.0] * 20, "type": 0}), []
     assert fit._particles.kind is LinearOutlook
     for fit._particles.kind in (LinearOutlook, MochaOutlook):
         tables.append(fit.what_if(events, [2, 4, 8], add=added, paths=paths).query("type > 0"))
@@ -95,4 +96,4 @@ def test_clusters_and_thinning_draw_the_same_futures_of_a_linear_model(ticks):
         ours, theirs = (table[column].to_numpy() for table in tables)
         # Clusters of under two events on average have at most four times a Poisson's variance.
         assert (np.abs(ours - theirs) <= 4 * np.sqrt(4 * (ours + theirs) / paths)).all()
-    assert tables[0]["difference"].max() > 0.02
+    assert tables[0]["difference"].max() > 0.2
