@@ -21,6 +21,7 @@ import sys
 import tempfile
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -233,6 +234,8 @@ def show(call, cost):
 
 
 def time_case(case, arguments, folder):
+    warnings.simplefilter("ignore", bt.BayestppWarning)
+    plt.switch_backend("Agg")
     brief = {"draws": 20, "warmup": 20} if case.endswith(("mcmc", "nuts")) else {}
     brief |= {"steps": 10} if case.startswith("mocha") or not brief else {}
     list(time_calls(Problem(case, 300, 3, 0, folder), arguments.calls, 0, **brief))
@@ -259,10 +262,12 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, help="a CSV file to which the rows are added")
     parser.add_argument("--startup", action="store_true")
     given = parser.parse_args()
-    warnings.simplefilter("ignore", bt.BayestppWarning)
-    plt.switch_backend("Agg")
-    with tempfile.TemporaryDirectory() as place:
+    # Each case has a process of its own, so that its memory is its own.
+    with (
+        tempfile.TemporaryDirectory() as place,
+        ProcessPoolExecutor(1, max_tasks_per_child=1) as pool,
+    ):
         for name, spent in time_startup(Path(place)) if given.startup else ():
             show(name, spent)
         for name in () if given.startup else given.cases:
-            time_case(name, given, Path(place))
+            pool.submit(time_case, name, given, Path(place)).result()

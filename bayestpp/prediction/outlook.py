@@ -171,7 +171,7 @@ class Particles:
 
     def following(self, events: Events, least: int = 4) -> Outlook:
         """For following each sequence's own variables through time."""
-        draws = int(np.clip(1e6 / (1 + len(self.fitted)), 4, 32))
+        draws = int(np.clip(2000 / np.sqrt(1 + len(self.fitted)), 4, 32))
         if self.model.lags == "sequence":
             return self.make(events, min(draws, 8), 16)
         return self.make(events, max(draws, least), 1)
@@ -209,7 +209,9 @@ def in_parts(
 
     Each sequence takes up a ``share`` of a run, besides that of its events.
     """
-    sizes = (np.diff(events.offsets).sum(axis=0) + len(events.types)) / _PART + share
+    # A few runs keep the threads busy. Their number must not depend on the machine.
+    length = np.clip(len(events) / 4, _PART / 10, _PART)
+    sizes = (np.diff(events.offsets).sum(axis=0) + len(events.types)) / length + share
     run = (sizes.cumsum() - sizes / 2).astype(np.int64)
     parts = np.split(np.arange(len(run)), np.flatnonzero(np.diff(run)) + 1)
     generators = np.random.default_rng(seed).spawn(len(parts))
