@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 matplotlib.use("Agg")
 torch.set_num_threads(1)
+gc.set_threshold(100_000)  # Compiling makes many objects, and collections slow it.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -16,4 +18,5 @@ def pytest_configure(config):
     if config.option.numprocesses:
         cache = tempfile.TemporaryDirectory()
         os.environ["NUMBA_CACHE_DIR"] = cache.name
+        os.environ["OMP_NUM_THREADS"] = "1"
         config.add_cleanup(cache.cleanup)

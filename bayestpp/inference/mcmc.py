@@ -17,7 +17,7 @@ from bayestpp.inference.diagnostics import MIN_ESS, Convergence, check_convergen
 from bayestpp.inference.draws import Draws, complete, with_sequence_lags
 from bayestpp.inference.recorder import Recorder, collect, common_length
 from bayestpp.inference.run import Run
-from bayestpp.inference.warmup import stages, tune
+from bayestpp.inference.warmup import favour, stages, tune
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.numerics.twins import find_twins
 
@@ -109,7 +109,10 @@ def run_mcmc(
                 if efficiency.min() < _POOR_EFFICIENCY and marks.retunings:
                     earlier = list(map(copy.copy, recorders))
                     _retune(recorders, efficiency, crew, marks)
-                elif not _lengthen(marks, convergence, costly, most):
+                elif _lengthen(marks, convergence, costly, most):
+                    seen = _edge_draws(recorders).mean(axis=(0, 1))
+                    favour([recorder.chain for recorder in recorders], convergence.edge_ess, seen)
+                else:
                     break
     except KeyboardInterrupt:
         recorders = max(recorders, earlier, key=common_length)
@@ -139,10 +142,14 @@ def finish(
     )
 
 
+def _edge_draws(recorders: list[Recorder]) -> np.ndarray:
+    return np.array([[draw["edge"] for draw in recorder.draws] for recorder in recorders])
+
+
 def _diagnose(model: DelayedHawkes, events: Events, recorders: list[Recorder]) -> Convergence:
     """The chains' convergence, without a copy of the many pairs that have no edge."""
     chains = [recorder.draws for recorder in recorders]
-    pairs = watched_pairs(np.array([[draw["edge"] for draw in chain] for chain in chains]))
+    pairs = watched_pairs(_edge_draws(recorders))
     places = {
         name: tuple(pairs) for name in chains[0][0] if name == "edge" or sites.is_by_pair(name)
     }

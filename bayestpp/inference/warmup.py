@@ -82,6 +82,20 @@ def tune(
             chain.shifts.take_guess(guess)
 
 
+def favour(chains: list[Chain], edge_ess: Floats, seen: Floats) -> None:
+    """Give more turns to the edges that mix slowly, and to rare ones, which otherwise linger.
+
+    Only the frequency of each move changes, and every move leaves the posterior as it is.
+    """
+    first, known = chains[0], edge_ess[np.isfinite(edge_ess)]
+    lag = np.median(known) / np.maximum(edge_ess, 1.0) if len(known) else 1.0
+    visits = np.maximum(first.tuning.visits, np.minimum(lag, 3.0))
+    attempt = np.maximum(first.births.attempt, np.minimum(100 * seen, 0.9))
+    for chain in chains:
+        chain.tuning = chain.tuning._replace(visits=visits)
+        chain.births = chain.births._replace(attempt=attempt)
+
+
 def _scan(chain: Chain, targets: Ints) -> list[np.ndarray]:
     """The birth proposals for the edges into some targets."""
     chain.rebuild()

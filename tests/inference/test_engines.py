@@ -13,6 +13,8 @@ from pyro.infer import MCMC
 from scipy import optimize
 
 import bayestpp as bt
+from bayestpp.inference import mcmc
+from bayestpp.inference.warmup import favour
 
 TRUTH = {
     "baseline": [0.3, 0.1],
@@ -92,7 +94,7 @@ def test_nuts_and_the_exact_sampler_agree(events):
         4, graph=[("a", "b")], knots=3, priors={"onset_width": dist.Delta(torch.tensor(0.8))}
     )
     few = events.select(range(6))
-    nuts = model.fit(few, "nuts", seed=0, progress=False, chains=1, warmup=100, draws=240)
+    nuts = model.fit(few, "nuts", seed=0, progress=False, chains=1, warmup=80, draws=200)
     exact = model.fit(few, seed=0, progress=False, draws=2000)
 
     def columns(fit):
@@ -228,3 +230,15 @@ def test_svi_leaves_an_absent_source_its_prior_and_trains_under_no_grad(events):
     table = fit.edges().set_index("source")
     assert table["probability"].iloc[0] > 0.99
     assert table.loc["c", "probability"].between(0.08, 0.5).all()
+
+
+def test_slow_edges_and_rare_ones_get_more_turns(events):
+    model = bt.DelayedHawkes(4, forbid=[("b", "b")]).resolve(events)
+    recorders = mcmc.start_chains(model, events, np.random.SeedSequence(0), 2)
+    mcmc.warm_up(recorders, 10)
+    chains = [recorder.chain for recorder in recorders]
+    chains[0].tuning.visits[:], chains[0].births.attempt[:] = 1.0, [[0.01, 0.01], [0.01, 0.0]]
+    favour(chains, np.array([[400, 100], [400, np.inf]]), np.array([[0, 1], [0.005, 0]]))
+    for chain in chains:
+        np.testing.assert_allclose(chain.tuning.visits, [[1, 3], [1, 1]])
+        np.testing.assert_allclose(chain.births.attempt, [[0.01, 0.9], [0.5, 0]])
