@@ -90,11 +90,12 @@ def test_threads_do_not_change_the_draws(events):
 
 def test_nuts_and_the_exact_sampler_agree(events):
     """With a trend and levels too, so that the Pyro program and the compiled moves must match."""
-    model = bt.DelayedHawkes(
-        4, graph=[("a", "b")], knots=3, priors={"onset_width": dist.Delta(torch.tensor(0.8))}
-    )
+    # Spreads near zero make funnels, in which NUTS takes very long trajectories.
+    priors = dict.fromkeys(["level_sd", "activity_sd", "trend_roughness"], dist.Gamma(16.0, 32.0))
+    priors["onset_width"] = dist.Delta(torch.tensor(0.8))
+    model = bt.DelayedHawkes(4, graph=[("a", "b")], knots=3, priors=priors)
     few = events.select(range(6))
-    nuts = model.fit(few, "nuts", seed=0, progress=False, chains=1, warmup=80, draws=200)
+    nuts = model.fit(few, "nuts", seed=0, progress=False, chains=1, warmup=100, draws=240)
     exact = model.fit(few, seed=0, progress=False, draws=2000)
 
     def columns(fit):

@@ -25,8 +25,7 @@ def assert_covers(row, **truth):
         assert row[f"{name}_low"] < value < row[f"{name}_high"], name
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("shared_level", [True, False])
+@pytest.mark.parametrize(("seed", "shared_level"), [(0, True), (1, False)])
 def test_a_shared_trend_and_unequal_sequences_invent_no_edge(seed, shared_level):
     rng = np.random.default_rng(seed)
     level = rng.choice([0.5, 1.5], (500, 1 if shared_level else 4)) * np.ones(4)

@@ -194,8 +194,9 @@ def test_a_specified_chain_has_its_analytic_counts():
 
 
 def test_an_exploding_simulation_stops_early():
-    with pytest.raises(ValueError, match="max_events=2,000,000"):
-        bt.Mocha(1).simulate({"baseline": 1.0, "branching": 1.5, "decay": 1.0}, end=1000, seed=0)
+    truth = {"baseline": 1.0, "branching": 1.5, "decay": 1.0}
+    with pytest.raises(ValueError, match="max_events=20,000"):
+        bt.Mocha(1).simulate(truth, end=1000, seed=0, max_events=20_000)
 
 
 @pytest.mark.parametrize(
