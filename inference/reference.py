@@ -20,7 +20,7 @@ def draw_truth(rng, types=TYPES, edges=EDGES, graph=None):
         branching = branching.reshape(types, types)
         if graph is not None:
             branching = graph * rng.uniform(0.15, 0.45, graph.shape)
-            branching *= min(1, 0.69 / np.abs(np.linalg.eigvals(branching)).max())
+            branching *= 0.69 / max(np.abs(np.linalg.eigvals(branching)).max(), 0.69)
         if np.abs(np.linalg.eigvals(branching)).max() < 0.7:
             return {
                 "baseline": rng.uniform(0.05, 0.15, types),

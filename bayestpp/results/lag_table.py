@@ -32,7 +32,7 @@ class LagPosterior(NamedTuple):
     bounds: Floats
     """``[pair, cell + 1]``."""
     mass: Floats
-    """``[sequence, pair, cell]``."""
+    """``[sequence, pair, cell]``, with one sequence for all if they cannot differ."""
     population: Floats
     """``[pair, cell]``: the law for a sequence of which nothing is known."""
     informing: np.ndarray
@@ -102,7 +102,8 @@ def infer_lags(model: DelayedHawkes, events: Events, draws: Draws, exact: bool) 
     bounds, population = np.empty((len(pairs), CELLS + 1)), np.empty((len(pairs), CELLS))
     informing = np.empty((sequences, len(pairs)), np.int64)
     has_cause = np.empty((sequences, len(pairs)), bool)
-    mass = np.empty((sequences, len(pairs), CELLS))
+    differ = model.lags == "sequence" or model.lag_by
+    mass = np.empty((sequences if differ else 1, len(pairs), CELLS))
     for column, pair in enumerate(pairs):
         factors = _factors(model, events, posterior, pair)
         bounds[column], population[column] = _population_lags(model, posterior, pair, factors)
@@ -137,20 +138,20 @@ def as_table(lags: LagPosterior, events: Events, interval: float) -> pd.DataFram
     """One row per sequence and edge."""
     shares, (sequences, pairs) = interval_shares(interval), lags.informing.shape
     source, target = np.array(lags.pairs, dtype=int).reshape(-1, 2).T
-    mean = ends = np.empty((2, 0))
+    values = np.empty((3, sequences, pairs))
     if pairs:
         law = GridLags(torch.from_numpy(lags.bounds), torch.from_numpy(lags.mass).log())
-        mean = law.mean.numpy()
-        ends = law.icdf(torch.tensor(shares[1:], dtype=torch.float64)[:, None, None]).numpy()
+        values[0] = law.mean.numpy()
+        values[1:] = law.icdf(torch.tensor(shares[1:], dtype=torch.float64)[:, None, None]).numpy()
     labels = as_index(events.types)
     return pd.DataFrame(
         {
             "sequence": events.sequences.repeat(pairs),
             "source": labels[np.tile(source, sequences)],
             "target": labels[np.tile(target, sequences)],
-            "lag": mean.ravel(),
-            "lag_low": ends[0].ravel(),
-            "lag_high": ends[1].ravel(),
+            "lag": values[0].ravel(),
+            "lag_low": values[1].ravel(),
+            "lag_high": values[2].ravel(),
             "pairs": lags.informing.ravel(),
             "population": ~lags.own.ravel(),
         }
@@ -169,7 +170,7 @@ def as_densities(lags: LagPosterior, events: Events) -> xr.DataArray:
         "population": (("pair", "point"), lags.population / widths),
     }
     return xr.DataArray(
-        lags.mass / widths,
+        np.broadcast_to(lags.mass, (*lags.own.shape, CELLS)) / widths,
         coordinates,
         ("sequence", "pair", "point"),
         "density",
