@@ -20,6 +20,7 @@ from bayestpp.numerics.sampler.state import (
     LAG,
     LAG_SD,
     Priors,
+    edge_buffers,
     make_state,
     make_work,
 )
@@ -214,11 +215,13 @@ class Chain(Walker):
         self.tuning, self.twins = make_tuning(len(priors.edge)), twins
         self.shifts = Shifts(self) if len(streams.design.covariate) else None
         self.remembers, self._turn = True, False
+        self._touched = np.zeros_like(self.state.edge)
         self._alternates = priors.levels and len(streams.effect_time) > _MANY_EFFECTS
 
     def step(self) -> None:
         """Run one sweep, and add it to the history if the chain still ``remembers``."""
         super().step()
+        self._release()
         if not self.remembers:
             return
         state = self.state
@@ -226,6 +229,15 @@ class Chain(Walker):
         values = state.values[state.edge][:, :EDGE_VARIABLES]
         baselines = state.values[0, live % len(state.edge), BASELINE]
         self.history.append((live, values, baselines, state.shift[state.edge]))
+
+    def _release(self) -> None:
+        """Give back the memory of edges that have come and gone, once they hold much of it."""
+        edge, effects = self.state.edge, np.ptp(self.streams.effect_offsets, axis=1)
+        dead, live = ((pairs @ effects).sum() for pairs in (self._touched & ~edge, edge))
+        if dead > live / 5 + _MANY_EFFECTS:
+            self.state = self.state._replace(**edge_buffers(len(edge), int(effects.sum())))
+            self._touched = edge.copy()
+            self.rebuild()
 
     def forget(self) -> None:
         """Drop the history and keep no more, once the chain will not be tuned again."""
@@ -247,6 +259,7 @@ class Chain(Walker):
             edge_moves.swap_twins(rng, streams, priors, state, work, self.twins)
         if self.shifts:
             self.shifts.update()
+        self._touched |= state.edge
         edge_moves.update_inclusion(rng, priors, state)
         # Both of these move the baseline, so on large data they take turns.
         self._turn = not self._turn

@@ -13,6 +13,7 @@ import bayestpp as bt
 from bayestpp.inference import mcmc, sites
 from bayestpp.inference.chain import Chain
 from bayestpp.models.layout import streams_of
+from bayestpp.numerics.sampler.state import edge_buffers
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayestpp.exceptions.BayestppWarning")
 
@@ -216,3 +217,18 @@ def test_what_a_chain_carries_equals_a_fresh_computation(resolution, lags):
         rows = source, slice(*recorder.chain.streams.effect_offsets[target, [0, -1]])
         np.testing.assert_allclose(carried.excitation[rows], fresh.excitation[rows], atol=1e-12)
         assert carried.mass[source, target] == pytest.approx(fresh.mass[source, target])
+
+
+def test_giving_back_the_memory_of_dead_edges_changes_no_draw(monkeypatch):
+    truth = {"baseline": 0.3, "branching": [[0, 0.5], [0, 0]], "decay": 2.0, "lag": 1.0}
+    events = bt.DelayedHawkes().simulate(truth, sequences=4, end=30, seed=0)
+    model = bt.DelayedHawkes(3, baseline="constant")
+    options = {"seed": 0, "progress": False, "chains": 1, "warmup": 50, "draws": 100}
+    plain, made = model.fit(events, **options), []
+    monkeypatch.setattr("bayestpp.inference.chain._MANY_EFFECTS", 0)
+    monkeypatch.setattr(
+        "bayestpp.inference.chain.edge_buffers",
+        lambda *shape: made.append(shape) or edge_buffers(*shape),
+    )
+    assert model.fit(events, **options).edges().equals(plain.edges())
+    assert len(made) > 2

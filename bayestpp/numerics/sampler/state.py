@@ -3,7 +3,7 @@
 import contextlib
 import math
 import mmap
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -110,6 +110,12 @@ def _lazy_zeros(shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
     return np.frombuffer(pages, dtype, count).reshape(shape)
 
 
+def edge_buffers(types: int, effects: int) -> dict[str, Any]:
+    """A `State`'s ``[source, effect]`` arrays, untouched."""
+    kinds = {"excitation": np.float64, "older": np.float64, "newer": np.float64, "place": np.int32}
+    return {name: _lazy_zeros((types, effects), kind) for name, kind in kinds.items()}
+
+
 def make_state(streams: Streams, sequence_lags: bool) -> State:
     """Allocate a state with no edges, a flat trend and equal levels."""
     types, sequences = streams.phase.shape
@@ -127,11 +133,8 @@ def make_state(streams: Streams, sequence_lags: bool) -> State:
         level=np.ones((types, sequences)),
         background=np.ones(effects),
         exposure=np.zeros(types),
-        excitation=_lazy_zeros((types, effects)),
         mass=np.zeros((types, types)),
-        older=_lazy_zeros((types, effects)),
-        newer=_lazy_zeros((types, effects)),
-        place=_lazy_zeros((types, effects), np.int32),
+        **edge_buffers(types, effects),
     )
 
 
