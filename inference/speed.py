@@ -28,7 +28,7 @@ def report(job, ours, theirs, peer):
 def posterior():
     model = bt.DelayedHawkes(MAX_LAG)
     model.fit(reference_problem("small", 0)[1], "map", seed=0)  # Compiles, if need be.
-    truth, events = reference_problem("large", 0)
+    truth, events = reference_problem("large", 33)
     ours, fit = cpu_seconds(lambda: model.fit(events, seed=0, progress=False))
     print(f"{len(events)} events; {fit.convergence}; peak memory {peak_gigabytes():.2f} GB")
     theirs, branching, lag = tick_em(events)
