@@ -25,6 +25,7 @@ from bayestpp.numerics.sampler.state import (
 )
 from bayestpp.numerics.streams import Streams
 
+MOST_ATTEMPT = 0.9  # The highest chance that a birth is tried in one visit.
 _LAG_CELLS, _DECAY_CELLS = 96, (12, 24)
 _CANDIDATES = 4  # Decays whose best cell is tried in earnest as an edge's start.
 _SECOND_MODE = 10.0  # Nats of evidence.
@@ -94,7 +95,7 @@ class BirthPlanner:
         offsets, types = self._streams.effect_offsets, len(state.edge)
         likely = special.expit(self.log_odds(state))
         cheap = 2000 / (types * (_OVERHEAD + offsets[:, -1] - offsets[:, 0]))
-        attempt = np.clip(np.fmax(np.fmax(likely**2, 5 * seen), cheap), 0.1 / types, 0.9)
+        attempt = np.clip(np.fmax(np.fmax(likely**2, 5 * seen), cheap), 0.1 / types, MOST_ATTEMPT)
         self.births.attempt[:] = attempt * (self._priors.edge != 0)
 
     def start_edge(self, rng: np.random.Generator, state: State, source: int, target: int) -> None:

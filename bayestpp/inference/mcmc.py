@@ -101,7 +101,7 @@ def run_mcmc(
                     recorder.chain.forget()
                 crew.plan(recorders, marks.warmup + marks.length)
                 crew.advance(recorders, marks.warmup + marks.length)
-                convergence = _diagnose(model, events, recorders)
+                convergence, seen = _diagnose(model, events, recorders)
                 # The margin allows for the small differences between estimators of the ESS.
                 if draws or (convergence.converged and convergence.ess > 1.1 * MIN_ESS):
                     break
@@ -110,7 +110,6 @@ def run_mcmc(
                     earlier = list(map(copy.copy, recorders))
                     _retune(recorders, efficiency, crew, marks)
                 elif _lengthen(marks, convergence, costly, most):
-                    seen = _edge_draws(recorders).mean(axis=(0, 1))
                     favour([recorder.chain for recorder in recorders], convergence.edge_ess, seen)
                 else:
                     break
@@ -142,14 +141,16 @@ def finish(
     )
 
 
-def _edge_draws(recorders: list[Recorder]) -> np.ndarray:
-    return np.array([[draw["edge"] for draw in recorder.draws] for recorder in recorders])
+def _diagnose(
+    model: DelayedHawkes, events: Events, recorders: list[Recorder]
+) -> tuple[Convergence, np.ndarray]:
+    """The chains' convergence, and each edge's share of the draws.
 
-
-def _diagnose(model: DelayedHawkes, events: Events, recorders: list[Recorder]) -> Convergence:
-    """The chains' convergence, without a copy of the many pairs that have no edge."""
+    The many pairs that have no edge are not copied.
+    """
     chains = [recorder.draws for recorder in recorders]
-    pairs = watched_pairs(_edge_draws(recorders))
+    edge = np.array([[draw["edge"] for draw in chain] for chain in chains])
+    pairs = watched_pairs(edge)
     places = {
         name: tuple(pairs) for name in chains[0][0] if name == "edge" or sites.is_by_pair(name)
     }
@@ -157,7 +158,7 @@ def _diagnose(model: DelayedHawkes, events: Events, recorders: list[Recorder]) -
         name: np.array([[draw[name][place] for draw in chain] for chain in chains])
         for name, place in (places | {"baseline": ()}).items()
     }
-    return check_convergence(complete(values, model), events.types, pairs)
+    return check_convergence(complete(values, model), events.types, pairs), edge.mean(axis=(0, 1))
 
 
 def _retune(recorders: list[Recorder], efficiency: np.ndarray, crew: Crew, marks: Marks) -> None:

@@ -8,7 +8,7 @@ from scipy import optimize
 
 from bayestpp.data import Events
 from bayestpp.inference import mcmc, sites, starts
-from bayestpp.inference.births import BirthPlanner
+from bayestpp.inference.births import MOST_ATTEMPT, BirthPlanner
 from bayestpp.inference.draws import Arrays, Draws, complete, stack
 from bayestpp.inference.potential import Potential, free_entries
 from bayestpp.inference.recorder import Recorder
@@ -45,7 +45,7 @@ def run_map(model: DelayedHawkes, events: Events, run: Run, *, steps: int = 100)
     starts.start(chain)
     for _ in range(_SWEEPS):
         # An edge dies only as often as its birth is tried, so a rare one would outstay the chain.
-        chain.births.attempt[chain.state.edge] = 0.9
+        chain.births.attempt[chain.state.edge] = MOST_ATTEMPT
         chain.step()
         visited.append((chain.state.edge.copy(), sites.site_values(chain, recorder.latent)))
     edges, draws = zip(*visited[_SWEEPS // 2 :], strict=True)

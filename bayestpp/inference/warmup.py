@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from bayestpp.inference import tuning
-from bayestpp.inference.births import BirthPlanner
+from bayestpp.inference.births import MOST_ATTEMPT, BirthPlanner
 from bayestpp.inference.chain import Chain
 from bayestpp.inference.crew import Crew
 from bayestpp.inference.shift_law import first_guess, fit_guess
@@ -88,9 +88,9 @@ def favour(chains: list[Chain], edge_ess: Floats, seen: Floats) -> None:
     Only the frequency of each move changes, and every move leaves the posterior as it is.
     """
     first, known = chains[0], edge_ess[np.isfinite(edge_ess)]
-    lag = np.median(known) / np.maximum(edge_ess, 1.0) if len(known) else 1.0
-    visits = np.maximum(first.tuning.visits, np.minimum(lag, 3.0))
-    attempt = np.maximum(first.births.attempt, np.minimum(100 * seen, 0.9))
+    slowness = np.median(known) / np.maximum(edge_ess, 1.0) if len(known) else 1.0
+    visits = np.maximum(first.tuning.visits, np.minimum(slowness, 3.0))
+    attempt = np.maximum(first.births.attempt, np.minimum(100 * seen, MOST_ATTEMPT))
     for chain in chains:
         chain.tuning = chain.tuning._replace(visits=visits)
         chain.births = chain.births._replace(attempt=attempt)

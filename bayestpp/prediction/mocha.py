@@ -142,5 +142,5 @@ class LinearOutlook(MochaOutlook):
 
 def outlook_class(model: Mocha) -> type[MochaOutlook]:
     """The quickest that holds for a trained model."""
-    linear = model.form == (False, 1) and model.kernel != "paper" and not model.lags
+    linear = model.form.linear and model.kernel != "paper" and not model.lags
     return LinearOutlook if linear else MochaOutlook

@@ -37,7 +37,7 @@ class MochaFit(Fit):
     @cached_property
     def stationary_probability(self) -> float:
         """NaN, unless the model is static and of order 1: other feedback is not linear."""
-        return super().stationary_probability if self.model.form == (False, 1) else np.nan
+        return super().stationary_probability if self.model.form.linear else np.nan
 
     def intensity(
         self, events: Events | None = None, at: Any = None, *, since_start: bool = False

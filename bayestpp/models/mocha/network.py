@@ -47,6 +47,11 @@ class Form(NamedTuple):
     dynamic: bool
     orders: int
 
+    @property
+    def linear(self) -> bool:
+        """Whether each event adds to the rate by itself, as in a Hawkes process."""
+        return not self.dynamic and self.orders == 1
+
 
 class Shape(NamedTuple):
     """One array of weights."""
