@@ -212,7 +212,7 @@ def test_a_change_of_unit_changes_nothing_else(settings):
 @variants
 def test_pieces_batches_and_the_frozen_networks_agree(settings, monkeypatch):
     monkeypatch.setattr(timeline, "PIECE", 7)
-    monkeypatch.setattr(passes, "block_size", lambda types: 10**5)
+    monkeypatch.setattr(passes, "block_size", lambda dynamics: 10**5)
     frame = random_events(6, sizes=(50, 0, 1, 30)).to_frame()
     frame.loc[frame["type"] == 0, "time"] //= 1
     events = events_of(frame, 4, 3, 6.0, resolution={0: 1, 1: 0, 2: 0})

@@ -102,7 +102,7 @@ def _losses(
         plain = unit_rates(whole, counts_by_order(memory, seen), whole.strength[..., None]).relu()
         return (weigh(trial, seen.recency, target) * for_targets(plain, target) for trial in trials)
 
-    size, kind = passes.block_size(types), timeline.type[rows]
+    size, kind = passes.block_size(whole), timeline.type[rows]
     rates = np.empty((len(trials), types, len(rows)), np.float32)
     for start in range(0, len(rows), size):
         run = slice(start, start + size)

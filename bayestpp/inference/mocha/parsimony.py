@@ -81,7 +81,7 @@ def _terms(trainer: Trainer, target: int, own: slice) -> dict[str, _Terms]:
     if trainer.model().kernel != "paper":
         parts = kernel_parts(trainer)[0]
     first = np.empty((len(parents), len(parts), len(rows)), np.float32)
-    higher, size = np.zeros((len(parents), len(rows))), block_size(len(chain.baseline))
+    higher, size = np.zeros((len(parents), len(rows))), block_size(dynamics)
     for start in range(0, len(rows) if len(parents) else 0, size):
         run = slice(start, start + size)
         kind = dynamics.indices(timeline.type[rows[run]])

@@ -33,7 +33,7 @@ def _gains(trainer: Trainer, densities: Floats) -> Floats:
     rate += np.einsum("ue,ue->e", chain.strength[:, kind], chain.given.rate)
     per_effect = 1 / dynamics.tensor(trainer.first_order[0, 0] @ densities.T).clamp(min=_LEAST_MASS)
     gains = per_effect.new_zeros(len(_TRIED_EFFECTS), *per_effect.shape)
-    for start in range(0, len(rows), size := block_size(len(per_effect))):
+    for start in range(0, len(rows), size := block_size(dynamics)):
         run = slice(start, start + size)
         target = dynamics.indices(kind[run])
         ties = dynamics.tensor(chain.streams.effect_weight[run])

@@ -48,7 +48,7 @@ def excited_mass(
     of no length gives the rate there.
     """
     dynamics, timeline, memory, _ = past
-    kernel, size = dynamics.kernel, block_size(low.shape[1])
+    kernel, size = dynamics.kernel, block_size(dynamics)
     fastest = (
         kernel.rates.max().item() if isinstance(kernel, Exponentials) else 100 / kernel.support
     )
@@ -108,10 +108,10 @@ def _rate_from(
 @torch.no_grad()
 def rates_at_events(past: Past) -> Floats:
     """The ``[source, event]`` rate per unit of strength."""
-    types, count = len(past.timeline.tick), len(past.timeline.type)
+    dynamics, types, count = past.dynamics, len(past.timeline.tick), len(past.timeline.type)
     rates = np.empty((types, count))
-    for start in range(0, count, block_size(types)):
-        rows = np.arange(start, min(start + block_size(types), count))
+    for start in range(0, count, block_size(dynamics)):
+        rows = np.arange(start, min(start + block_size(dynamics), count))
         last, mixture, factors = _pulls(past, rows)
         pairs = np.tile(rows, types), last.flatten().numpy()
         rates[:, rows] = _rate_from(
@@ -127,7 +127,7 @@ def rates_by_cause(past: Past, rows: Ints, least: Floats) -> sparse.csr_array:
     Causes are left out whose rate, at the mean strength, is under that row's ``least``.
     """
     timeline, strength = past.timeline, past.dynamics.strength.numpy()
-    size, found = 8 * block_size(len(strength)), [(rows[:0], rows[:0], np.empty(0))]
+    size, found = 8 * block_size(past.dynamics), [(rows[:0], rows[:0], np.empty(0))]
     for start in range(0, len(rows), size):
         own = rows[start : start + size]
         last, mixture, factors = _pulls(past, own)

@@ -32,8 +32,8 @@ def freeze(dynamics: Dynamics, timeline: Timeline, sampling: Sampling) -> Frozen
     memory, count = start_memory(dynamics, timeline), len(timeline.type)
     types, elements = dynamics.mixture.shape[1:]
     reach = dynamics.mixture.new_empty(types, count, elements)
-    for start in range(0, count, block_size(types)):
-        rows = slice(start, start + block_size(types))
+    for start in range(0, count, block_size(dynamics)):
+        rows = slice(start, start + block_size(dynamics))
         target = dynamics.indices(timeline.type[rows])
         seen = view(dynamics, timeline, memory, timeline.events.take(rows), target)
         reach[:, rows] = dynamics.mixture[:, target] * seen.fade * seen.weight[..., None]

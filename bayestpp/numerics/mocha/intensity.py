@@ -34,6 +34,11 @@ class Dynamics(NamedTuple):
     strength: Tensor
     """``[source, target]``, with 0 where there is no edge."""
 
+    @property
+    def breadth(self) -> int:
+        """A factor on the sizes of blocks: a CPU's must fit its cache, and a GPU's keep it busy."""
+        return 1 if self.mixture.is_cpu else 64
+
     def tensor(self, values: np.ndarray) -> Tensor:
         """An array with this precision and device."""
         return torch.from_numpy(values).to(self.mixture)
@@ -99,8 +104,8 @@ def _scan(
 def _scan_all(dynamics: Dynamics, timeline: Timeline, entries: Tensor) -> Tensor:
     """Every row's state, and a last row of zeros."""
     table = entries.new_zeros(len(entries) + 1, entries.shape[1])
-    for start in range(0, len(entries), _SCANNED):
-        rows = np.arange(start, min(start + _SCANNED, len(entries)))
+    for start in range(0, len(entries), size := _SCANNED * dynamics.breadth):
+        rows = np.arange(start, min(start + size, len(entries)))
         table[start : rows[-1] + 1] = _scan(
             dynamics, timeline, rows, entries[start : rows[-1] + 1], table
         )

@@ -47,9 +47,9 @@ class Sampling(NamedTuple):
     hazard: Hazard
 
 
-def block_size(types: int) -> int:
+def block_size(dynamics: Dynamics) -> int:
     """How many moments to work on at once."""
-    return max(_BLOCK // max(types, 12) ** 2, 256)
+    return max(_BLOCK * dynamics.breadth // max(len(dynamics.strength), 12) ** 2, 256)
 
 
 def points_for(timeline: Timeline, total: int, least: float) -> float:
@@ -83,7 +83,7 @@ def sample_gaps(
         chosen, factor = choose_gaps(rng, whole.span[gaps], hazard, points)
         gaps = gaps[chosen]
     # With gradients all runs stay in memory anyway, so short ones would gain nothing.
-    size = max(block_size(len(timeline.tick)) * (8 if torch.is_grad_enabled() else 1) // count, 1)
+    size = max(block_size(dynamics) * (8 if torch.is_grad_enabled() else 1) // count, 1)
     for start in range(0, len(gaps), size):
         each = gaps[start : start + size].repeat(count)
         moments = whole.take(each)
@@ -159,7 +159,7 @@ def linearise(dynamics: Dynamics, timeline: Timeline, memory: Memory, sampling: 
         dynamics.mixture.new_zeros(shape, dtype=torch.float64)
         for shape in ((types, types), timeline.phase.shape, (2, 2, types, types, elements))
     )
-    for pieces in runs_of_pieces(timeline, 2 * block_size(types)):
+    for pieces in runs_of_pieces(timeline, 2 * block_size(dynamics)):
         rows, gaps = rows_and_gaps(timeline, pieces)
         by_source, states = at_events(dynamics, timeline, memory, rows)
         rate[:, rows] = by_source.double().cpu().numpy() / dynamics.unit
@@ -190,7 +190,7 @@ def linearise(dynamics: Dynamics, timeline: Timeline, memory: Memory, sampling: 
 def remember(dynamics: Dynamics, timeline: Timeline, memory: Memory) -> None:
     """Make ``memory`` exact."""
     if len(dynamics.order_weight) > 1:
-        for pieces in runs_of_pieces(timeline, block_size(len(timeline.tick))):
+        for pieces in runs_of_pieces(timeline, block_size(dynamics)):
             at_events(dynamics, timeline, memory, rows_and_gaps(timeline, pieces)[0])
 
 
@@ -204,7 +204,7 @@ def _at_times(
     target: Ints,
 ) -> Floats:
     """``[moment, column]`` readings, each from just before the tick of its column's ``target``."""
-    result, size = np.empty((len(time), len(target))), block_size(len(timeline.tick))
+    result, size = np.empty((len(time), len(target))), block_size(dynamics)
     for members in clocks_of(timeline.tick, timeline.phase):
         tick, own = timeline.tick[members[0]], np.isin(target, members)
         began = floor_to(time, tick, timeline.phase[members[0], sequence])

@@ -76,7 +76,7 @@ def thin(
     given, given_time = forced.offsets[origin], np.append(forced.time, np.inf)
     interval_at, highs = last_at_most(plan.low, plan.offsets), np.append(plan.high, -np.inf)
     found = [(np.empty(0, np.int64), np.empty(0), np.empty(0, np.int64))]
-    while len(active := np.flatnonzero(time < end)[: block_size(types) // arms]):
+    while len(active := np.flatnonzero(time < end)[: block_size(past.dynamics) // arms]):
         now, paths = time[active], (active[:, None] * arms + np.arange(arms)).ravel()
         base, steady = peak_rates(background, particle[active], now)
         base = (base * level[active])[:, None]
