@@ -58,9 +58,10 @@ def tune(
     fit.profile_share[:] *= share
     large = streams.effect_offsets[:, -1] - streams.effect_offsets[:, 0] > _LARGE
     fit.effort[:] = np.where(fit.fitted, np.maximum(effort, np.where(large, 1.2, 2.5)), 2.0)
-    fit.visits[:] = np.clip(
-        first.tuning.visits * shortfall, np.where((abs(seen - 0.5) < 0.45) & ~large, 3, 1), 12
-    )
+    # With few effects a posterior is far from normal, and its proposals cost little.
+    tried, accepted = tally[:, :, [FITTED, PROFILED]].sum(axis=2).transpose(2, 0, 1)
+    least = np.where((seen > 0.3) & ~large, np.clip((tried + 3) / (accepted + 1), 1, 8), 1)
+    fit.visits[:] = np.clip(1 if first.adapting else first.tuning.visits * shortfall, least, 12)
     tried, accepted = tally[:, :, CARRIED + FITTED].transpose(2, 0, 1)
     fit.carrying[:] = np.clip(20 * (accepted + 0.2) / (tried + 5), 0.3, 4.0)
     planner = BirthPlanner(streams, priors)

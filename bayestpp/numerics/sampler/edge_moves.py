@@ -251,8 +251,6 @@ def _update_edge(
 ) -> None:
     """Propose a birth; or else new values several times, and then a death."""
     exists, old, new = state.edge[source, target], state.values[source, target], work.values[0]
-    if not exists and rng.random() >= births.attempt[source, target]:
-        return
     sum_edges(streams, state, target, source, NOTHING, work.effects[OTHERS])
     baseline = state.values[0, target, BASELINE]
     excitation = rate_part(streams, state, source, target)
@@ -401,9 +399,10 @@ def update_edges(
     for target in range(len(state.edge)):
         for source in range(len(state.edge)):
             for _ in range(int(tuning.visits[source, target] + rng.random())):
-                _update_edge(
-                    rng, streams, priors, births, tuning, state, work, source, target, gain
-                )
+                if state.edge[source, target] or rng.random() < births.attempt[source, target]:
+                    _update_edge(
+                        rng, streams, priors, births, tuning, state, work, source, target, gain
+                    )
 
 
 @compiled

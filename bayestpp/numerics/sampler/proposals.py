@@ -34,6 +34,7 @@ KINDS = 2 * CARRIED
 PROFILE_LAGS, PROFILE_ONSETS = 96, 12
 _PRIOR_SHARE = 0.25  # Of births, so that every value can be reached and left.
 _FITTED_SHARE = 0.4
+_BOX = 1.6  # The width, in decay times, of the flat kernel that is most like an exponential one.
 
 
 class Births(NamedTuple):
@@ -279,13 +280,51 @@ def _propose_step(
     if variable == LAG:
         new[LAG] += step / new[DECAY]
         return 0.0
-    old, old_width = new[variable], onset_width(priors, new)
+    if follow and variable == ONSET:
+        return _reshape(priors, onset_width(priors, new) * math.exp(step), 1 / new[DECAY], new)
+    old = new[variable]
     new[variable] *= math.exp(step)
     if follow and variable == DECAY:
         new[LAG] += 1 / old - 1 / new[DECAY]
-    elif follow and variable == ONSET and not priors.relative_onset:
-        new[LAG] += (new[ONSET] - old_width) / 2
     return step
+
+
+@inner
+def _half_rise(width: float, time: float) -> float:
+    """When the kernel first reaches half its peak, counted from the lag."""
+    return -time * math.log1p(math.expm1(-width / time) / 2) - width / 2
+
+
+@inner
+def _reshape(priors: Priors, width: float, time: float, new: Floats) -> float:
+    """Give the kernel another box and decay time, with its rise in place. Returns the log Jacobian.
+
+    That counts both in logs. A box that the lag could not hold is refused by the onset's prior.
+    """
+    old_lag, old_width, old_time = new[LAG], onset_width(priors, new), 1 / new[DECAY]
+    new[LAG] += _half_rise(old_width, old_time) - _half_rise(width, time)
+    new[ONSET], new[DECAY] = width / (2 * new[LAG]) if priors.relative_onset else width, 1 / time
+    stretch = old_lag / new[LAG] if priors.relative_onset else 1.0
+    return math.log(stretch * width / old_width * old_time / time) if stretch > 0 else -math.inf
+
+
+@inner
+def _propose_swap(rng: Generator, priors: Priors, new: Floats) -> float:
+    """Exchange the roles of the box and the decay: the shorter shapes the rise, the longer the fall.
+
+    A few events fit a flat top as well as an exponential tail, and little lies between the two.
+    """
+    width, time = onset_width(priors, new), 1 / new[DECAY]
+    was_flat = width > _BOX * time
+    long, short = math.exp(0.3 * rng.standard_normal()), math.exp(0.7 * rng.standard_normal())
+    new_width = _BOX * time * (short if was_flat else long)
+    new_time = width / _BOX * (long if was_flat else short)
+    if (new_width > _BOX * new_time) == was_flat:
+        return -math.inf
+    # A flat top leaves the tail's effects to the background.
+    factor = (4 + width / (width + time)) / (4 + new_width / (new_width + new_time))
+    new[BRANCHING] *= factor
+    return _reshape(priors, new_width, new_time, new) + math.log(factor)
 
 
 @inner
@@ -300,11 +339,13 @@ def _propose_along_ridge(
     has_sd = not is_fixed(priors, LAG_SD, source, target)
     if not (has_box or has_sd):
         return math.nan
+    if has_box and rng.random() < 0.55:
+        return _propose_swap(rng, priors, new)
     idle = 1 if not has_sd else 0 if not has_box else pick(rng, 3)
     box, sd, time = onset_width(priors, new) / math.sqrt(12.0), new[LAG_SD], 1 / new[DECAY]
     x, y = sd if idle == 0 else box, sd if idle == 2 else time
     angle, stretch = size * math.exp(0.7 * rng.standard_normal()) * rng.standard_normal(), 1.0
-    if rng.random() < (0.2 if has_sd else 0.6):  # A leap, between modes that are mostly one part.
+    if rng.random() < 0.2:  # A leap, between modes that are mostly one part.
         angle = math.pi / 2 * rng.random() - math.atan2(x, y)
         stretch = math.exp(0.2 * rng.standard_normal())
     cos, sin = stretch * math.cos(angle), stretch * math.sin(angle)
