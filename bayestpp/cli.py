@@ -178,7 +178,7 @@ def _given(arguments: argparse.Namespace, names: Sequence[str]) -> dict[str, Any
     }
 
 
-def _model(arguments: argparse.Namespace) -> "bt.DelayedHawkes | bt.Mocha":
+def _model(arguments: argparse.Namespace) -> bt.DelayedHawkes | bt.Mocha:
     kind = bt.Mocha if arguments.model == "mocha" else bt.DelayedHawkes
     settings = _given(arguments, (*_MODEL, *_MOCHA))
     for name in settings.keys() - {item.name for item in fields(kind)}:
@@ -213,7 +213,7 @@ def _run(arguments: argparse.Namespace) -> None:
     print(f"Wrote {', '.join(write_results(fit, arguments.out))} to {arguments.out}")
 
 
-def _beside_true_times(fit: "bt.Fit") -> str:
+def _beside_true_times(fit: bt.Fit) -> str:
     table = bt.flight_times().merge(fit.edges(), on=["source", "target"])
     table = table.assign(error=(table["delay"] / table["mean"] - 1).map("{:+.1%}".format))
     table = table.rename(columns={"mean": "true_mean"})

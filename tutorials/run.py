@@ -24,12 +24,8 @@ from nbclient.exceptions import CellExecutionError
 HERE = Path(__file__).resolve().parent
 # Python prints a warning as "file:line: Class: text", and then the line of code, indented.
 WARNING = re.compile(r"^\S.*?:\d+: (\w+Warning): (.*)\n(?:  .*\n)?", re.MULTILINE)
-# These, and tqdm's call for widgets, come from other libraries. The README explains them.
-NOTICES = re.compile(
-    r"^.*FutureWarning: \nArviZ is undergoing(?:.*\n)+?  warn\(\n"
-    r"|^Matplotlib is building the font cache.*\n",
-    re.MULTILINE,
-)
+# This, and tqdm's call for widgets, come from other libraries. The README explains them.
+NOTICES = re.compile(r"^Matplotlib is building the font cache.*\n", re.MULTILINE)
 
 
 def complaints(cell):

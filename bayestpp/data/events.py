@@ -109,7 +109,7 @@ class Events:
         covariates: Any = None,
         time_format: str | None = None,
         decimal: str | None = None,
-    ) -> "Events":
+    ) -> Events:
         """Build events from a table with one row per event, in any order.
 
         Parameters
@@ -180,7 +180,7 @@ class Events:
         *,
         resolution: ArrayLike = 0,
         unit: str | None = None,
-    ) -> "Events":
+    ) -> Events:
         """Wrap arrays that already have the layout of `Events`, without copying or checking them.
 
         Sequences are numbered from 0, their windows are ``[0, duration]`` and every event is
@@ -325,7 +325,7 @@ class Events:
         )
         return pd.DataFrame({"start": start, "end": end}, index=self.sequences.rename("sequence"))
 
-    def select(self, sequence_labels: Iterable) -> "Events":
+    def select(self, sequence_labels: Iterable) -> Events:
         """Keep the named sequences, in sorted order, with all types and their ticks."""
         labels = as_index([sequence_labels] if np.isscalar(sequence_labels) else sequence_labels)
         position = locate(labels, self.sequences)
@@ -336,17 +336,17 @@ class Events:
             )
         return self.take(np.unique(position))
 
-    def take(self, positions: ArrayLike) -> "Events":
+    def take(self, positions: ArrayLike) -> Events:
         """Keep the sequences at these positions, in this order."""
         return matching.take(self, np.arange(len(self.types)), np.asarray(positions))
 
-    def hold_out(self, share: float = 0.2, seed: int | None = 0) -> tuple["Events", "Events"]:
+    def hold_out(self, share: float = 0.2, seed: int | None = 0) -> tuple[Events, Events]:
         """Split by sequence: those to fit, and a random ``share`` to test on."""
         return splits.hold_out(self, share, seed)
 
     def split(
         self, at: Any = None, *, share: float | None = None, since_start: bool = False
-    ) -> tuple["Events", "Events"]:
+    ) -> tuple[Events, Events]:
         """Split by time: the events before, and those after with the earlier ones as history.
 
         On a clock, the cut moves back to the start of the coarsest tick that holds it.
@@ -361,12 +361,12 @@ class Events:
         """
         return splits.split(self, at, share, since_start)
 
-    def until(self, cut: np.ndarray) -> "Events":
+    def until(self, cut: np.ndarray) -> Events:
         """The events before each sequence's own time since its start, where its window ends."""
         return splits.until(self, cut)
 
     @cached_property
-    def unsplit(self) -> "Events":
+    def unsplit(self) -> Events:
         """The later part of a `split`, with the earlier one scored again."""
         return replace(self, opens=np.zeros(len(self.opens))) if self.opens.any() else self
 
@@ -390,7 +390,7 @@ class Events:
                     labels, first = pd.DatetimeIndex(labels), self.origin[0]
                     seconds = elapsed(labels, first) - elapsed(self.origin, first)[:, None]
                 time = convert(seconds, "s", self.unit or "")
-        except (TypeError, ValueError, KeyError):
+        except TypeError, ValueError, KeyError:
             time = np.full(1, np.nan)
         if not (np.isfinite(time).all() and len(labels)):
             dated = "date-times like the events', or times since the start"
@@ -409,7 +409,7 @@ class Events:
         microseconds[~(np.abs(microseconds) < 1e17)] = np.nan
         return self.origin[sequence] + pd.TimedeltaIndex(microseconds.astype("timedelta64[us]"))
 
-    def checked(self) -> "Events":
+    def checked(self) -> Events:
         """These events, once it is clear that they obey ``once`` and ``at_risk``."""
         problems = {}
         if self.once.any():
@@ -428,7 +428,7 @@ class Events:
                 )
         return self
 
-    def conform(self, types: Iterable, unit: str | None) -> "Events":
+    def conform(self, types: Iterable, unit: str | None) -> Events:
         """Match these events to a fit's types and unit.
 
         Types are matched by label, and those that are missing here are added with no events. If
@@ -441,7 +441,7 @@ class Events:
         """
         return matching.conform(self, types, unit)
 
-    def like(self, other: "Events") -> "Events":
+    def like(self, other: Events) -> Events:
         """These events with the types, unit, clocks and rules of ``other``; see `conform`."""
         return matching.like(self, other)
 

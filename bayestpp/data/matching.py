@@ -24,7 +24,7 @@ _BY_TYPE = ("resolution", "align", "once", "exogenous", "stated", *risks.CONVENT
 _BY_SEQUENCE = ("sequences", "duration", "origin", "has_end", "opens")
 
 
-def conform(given: "Events", types: Iterable, unit: str | None) -> "Events":
+def conform(given: Events, types: Iterable, unit: str | None) -> Events:
     """See `Events.conform`."""
     types, unit = tuple(types), standard_unit(unit)
     events = given
@@ -48,7 +48,7 @@ def conform(given: "Events", types: Iterable, unit: str | None) -> "Events":
     return replace(events, unit=unit or given.unit)
 
 
-def like(given: "Events", other: "Events") -> "Events":
+def like(given: Events, other: Events) -> Events:
     """See `Events.like`."""
     events = _on_clock(conform(given, other.types, other.unit), other.resolution, other.align)
     if (lacking := other.restricted & ~events.restricted).any():
@@ -67,7 +67,7 @@ def like(given: "Events", other: "Events") -> "Events":
     return events
 
 
-def to_tick_starts(given: "Events") -> "Events":
+def to_tick_starts(given: Events) -> Events:
     """Move times that are as they were recorded, and their ticks, back by each type's shift."""
     shift = given.shift
     if not shift.any():
@@ -77,7 +77,7 @@ def to_tick_starts(given: "Events") -> "Events":
     return replace(given, time=given.time - given.by_event(shift), phase=phase)
 
 
-def _on_clock(given: "Events", resolution: np.ndarray, align: np.ndarray) -> "Events":
+def _on_clock(given: Events, resolution: np.ndarray, align: np.ndarray) -> Events:
     """Read the events on a fit's clocks, since a few events cannot show their own.
 
     A coarser tick is taken unless the gaps contradict it. A finer one is taken where the own
@@ -105,7 +105,7 @@ def _on_clock(given: "Events", resolution: np.ndarray, align: np.ndarray) -> "Ev
     return to_tick_starts(events)
 
 
-def in_unit(given: "Events", unit: str | None) -> "Events":
+def in_unit(given: Events, unit: str | None) -> Events:
     """The events in another unit, if both are known."""
     old, risk = given.unit, given.risk
     if old is None or unit is None or old == unit:
@@ -118,7 +118,7 @@ def in_unit(given: "Events", unit: str | None) -> "Events":
     return replace(given, **converted, risk=risk, unit=unit)
 
 
-def _with_empty_type(given: "Events") -> "Events":
+def _with_empty_type(given: Events) -> Events:
     """Append an exact type that is observed throughout and never occurs."""
     extra, risk = risks.always((1, len(given.sequences))), given.risk
     if risk is not None:
@@ -138,7 +138,7 @@ def _with_empty_type(given: "Events") -> "Events":
     )
 
 
-def take(given: "Events", types: np.ndarray, sequences: np.ndarray) -> "Events":
+def take(given: Events, types: np.ndarray, sequences: np.ndarray) -> Events:
     """Keep the types and sequences at these positions."""
     (kept, offsets), risk = gather(given.offsets, types, sequences), given.risk
     if risk is not None:

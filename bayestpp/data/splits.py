@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from bayestpp.data.events import Events
 
 
-def hold_out(events: "Events", share: float, seed: int | None) -> tuple["Events", "Events"]:
+def hold_out(events: Events, share: float, seed: int | None) -> tuple[Events, Events]:
     """See `Events.hold_out`."""
     sequences = len(events.sequences)
     count = round(_checked_share(share) * sequences)
@@ -26,9 +26,7 @@ def hold_out(events: "Events", share: float, seed: int | None) -> tuple["Events"
     return events.take(np.sort(order[count:])), events.take(np.sort(order[:count]))
 
 
-def split(
-    events: "Events", at: Any, share: float | None, since_start: bool
-) -> tuple["Events", "Events"]:
+def split(events: Events, at: Any, share: float | None, since_start: bool) -> tuple[Events, Events]:
     """See `Events.split`."""
     if (at is None) == (share is None) or np.ndim(at):
         raise ValueError("Give one time as `at`, or else a `share` of each window.")
@@ -44,7 +42,7 @@ def split(
     return until(events, cut), replace(events, opens=opens)
 
 
-def until(events: "Events", cut: np.ndarray) -> "Events":
+def until(events: Events, cut: np.ndarray) -> Events:
     """See `Events.until`."""
     start = events.time + events.by_event(1e-6 * events.resolution)
     kept = np.flatnonzero(start < cut[cells_of(events.offsets)[1]])

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _TYPES_SHOWN = 12
 
 
-def summary(events: "Events") -> str:
+def summary(events: Events) -> str:
     """The counts, the windows, and each type's tick and rules."""
     unit = f" {events.unit}" if events.unit else ""
     counts, history = (

@@ -102,8 +102,8 @@ def tabulate(
     event_time = since_start[by_type]
     cell = np.multiply(event_type, len(sequences), dtype=np.intp)
     cell += event_sequence
-    sizes = np.bincount(cell, minlength=len(type_labels) * len(sequences))
-    sizes = sizes.reshape(len(type_labels), len(sequences))
+    shape = len(type_labels), len(sequences)
+    sizes = np.bincount(cell, minlength=shape[0] * shape[1]).reshape(shape)
     offsets = offsets_from_sizes(sizes)
     del cell
     ticks = _stated_ticks(resolution, type_labels, unit, working_unit)
@@ -289,7 +289,7 @@ def _stated_tick(given: Any, unit: str | None, working_unit: str | None) -> floa
             tick, given_unit = _seconds(given), "s"
         else:
             tick = float(given)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     if not 0 <= tick < np.inf:
         raise ValueError(

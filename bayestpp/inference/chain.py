@@ -179,7 +179,7 @@ class Walker(Position):
         for name in parts.keys() - {"used", "sequence_lag"}:
             getattr(self.state, name)[:] = parts[name]
 
-    def copy_from(self, other: "Walker") -> None:
+    def copy_from(self, other: Walker) -> None:
         """Take another chain's values but its sequences' lags. `place_all` must follow."""
         for name in ("edge", "values", "log_trend", "trend", "activity", "own_level"):
             getattr(self.state, name)[:] = getattr(other.state, name)

@@ -1,6 +1,6 @@
 """Rank-normalised R-hat and bulk effective sample size, as ArviZ defines them.
 
-ArviZ takes seconds to import, and its two major versions differ, so a fit does not call it.
+ArviZ takes seconds to import, so a fit does not call it.
 """
 
 from collections.abc import Mapping, Sequence

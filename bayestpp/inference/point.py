@@ -62,7 +62,7 @@ def run_map(model: DelayedHawkes, events: Events, run: Run, *, steps: int = 100)
         values["edge"] = edge.astype(np.float64)
     free = {name: mask for name, mask in free_entries(values, edge).items() if name in _OPTIMISED}
     if model.lag_by:  # Where the likelihood has jumps, the chain's values stand.
-        source, target = np.indices(edge.shape)
+        source, target = np.ogrid[: len(edge), : len(edge)]
         widths = np.asarray(onset_width(chain.priors, np.moveaxis(chain.state.values, -1, 0)))
         for name in {"lag", "lag_shift"} & set(free):
             free[name][has_jumps(events.resolution, source, target, widths)] = False

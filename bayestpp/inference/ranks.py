@@ -6,14 +6,12 @@ Every rank must make the same calls in the same order. A lone process needs no g
 import atexit
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-Result = TypeVar("Result")
 
 
 class Ranks:
@@ -30,12 +28,12 @@ class Ranks:
                     "call torch.distributed.init_process_group first."
                 )
             dist.init_process_group("gloo")
-            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+            atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         # All that is exchanged is on the CPU.
         self._group: Any = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
 
-    def lead(self, task: Callable[[], Result]) -> Result:
+    def lead[Result](self, task: Callable[[], Result]) -> Result:
         """Run a task on the leader alone. Every rank gets its result, or its error."""
         if self.size == 1:
             return task()
@@ -51,7 +49,7 @@ class Ranks:
             raise failure
         return result
 
-    def gather(self, value: Result) -> list[Result]:
+    def gather[Result](self, value: Result) -> list[Result]:
         """On the leader, every rank's value; elsewhere, none."""
         if self.size == 1:
             return [value]
@@ -59,7 +57,7 @@ class Ranks:
         dist.gather_object(value, values or None, 0, self._group)
         return values
 
-    def deal(self, values: Sequence[Result]) -> Result:
+    def deal[Result](self, values: Sequence[Result]) -> Result:
         """This rank's element of the leader's ``values``."""
         if self.size == 1:
             return values[0]

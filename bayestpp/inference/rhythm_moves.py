@@ -20,7 +20,7 @@ class Rhythms:
 
     CARRIED = ("roughness", "logs", "heights", "_leapfrog")
 
-    def __init__(self, chain: "Walker") -> None:
+    def __init__(self, chain: Walker) -> None:
         self._chain, self._observed = chain, observed_spans(chain.streams)
         self._steps, rows = period_steps(chain.streams.rhythm), chain.priors.rhythm_row
         shares = chain.rng.uniform(0.15, 0.85, rows.shape)
@@ -29,7 +29,7 @@ class Rhythms:
         self.heights = np.ones(self.logs.shape)
         self._leapfrog = np.full((1 + len(rows), rows.shape[1]), -1.0)
 
-    def copy_from(self, other: "Rhythms") -> None:
+    def copy_from(self, other: Rhythms) -> None:
         """Take another chain's values."""
         self.roughness[:], self.logs[:], self.heights[:] = (
             other.roughness,

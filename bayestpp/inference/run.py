@@ -3,7 +3,7 @@
 import os
 import time
 from concurrent.futures import Executor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -12,8 +12,6 @@ from bayestpp.inference.carried import capture, restore
 from bayestpp.inference.checkpoint import Checkpoint, Identity, describe
 from bayestpp.inference.interrupts import Interrupts
 from bayestpp.inference.ranks import Ranks
-
-Kept = TypeVar("Kept")
 
 _LEAST_SECONDS, _WORK_PER_WRITE = 5.0, 40
 
@@ -60,11 +58,11 @@ class Run:
         self._saved = dict(self.ranks.deal(states))
         self._next_write = 0.0
 
-    def alone(self) -> "Run":
+    def alone(self) -> Run:
         """The run for work that the leader does by itself. With other ranks waiting, it goes on."""
         return self if self.ranks.size == 1 else Run(progress=self.progress)
 
-    def keep(self, name: str, value: Kept) -> Kept:
+    def keep[Kept](self, name: str, value: Kept) -> Kept:
         """Put an object in the checkpoints, after giving it any state that was saved for it."""
         self._kept[name] = value
         return restore(value, self._saved.pop(name)) if name in self._saved else value

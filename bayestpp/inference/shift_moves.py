@@ -61,7 +61,7 @@ class Shifts:
 
     CARRIED = ("shift", "spread", "guess", "log_step")
 
-    def __init__(self, chain: "Chain") -> None:
+    def __init__(self, chain: Chain) -> None:
         self._chain, self._design = chain, chain.streams.design
         self.shift, self.spread = self.prior.draw(None)
         self.guess = shift_law.first_guess(len(self.shift), self._design)
@@ -82,7 +82,7 @@ class Shifts:
         self.shift[pair], self.spread[pair] = (values[pair] for values in self.prior.draw(None))
         self._publish()
 
-    def copy_from(self, other: "Shifts") -> None:
+    def copy_from(self, other: Shifts) -> None:
         """Take another chain's values and steps."""
         self.shift[:], self.spread[:], self.log_step[:] = other.shift, other.spread, other.log_step
         self.take_guess(other.guess)

@@ -122,7 +122,7 @@ class DelayedHawkes(Model):
         """Run the Pyro program, and return the value of its ``"events"`` site."""
         return program.run(self.resolve(events), self.prepare(events))
 
-    def fit(self, events: Events, method: str = "mcmc", **options: Any) -> "HawkesFit":
+    def fit(self, events: Events, method: str = "mcmc", **options: Any) -> HawkesFit:
         """Fit the model.
 
         Parameters
@@ -162,7 +162,7 @@ class DelayedHawkes(Model):
 
         return fit(self, events, method, **options)
 
-    def from_samples(self, events: Events, chains: Sequence[Mapping[str, Tensor]]) -> "HawkesFit":
+    def from_samples(self, events: Events, chains: Sequence[Mapping[str, Tensor]]) -> HawkesFit:
         """Turn the draws of your own ``pyro.infer.MCMC`` into a `Fit`.
 
         The sampled program must call a model with these settings, though its priors may differ.

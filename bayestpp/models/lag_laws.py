@@ -58,7 +58,7 @@ class FamilyLaw(LagLaw):
         self.max_lag = max_lag
         super().__init__(self.lag.shape, validate_args=False)
 
-    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Self:
+    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Self:  # type: ignore[override]
         """The same law with more batch dimensions, which costs no work per element."""
         new = type(self)(self.lag, self.lag_sd, self.max_lag)
         new._batch_shape = torch.Size(batch_shape)

@@ -143,7 +143,7 @@ class Model:
             priors.pop(REPLACES.get(name, ""), None)
         return priors
 
-    def prior(self, events: Events, draws: int = 200, seed: int | None = None) -> "Fit":
+    def prior(self, events: Events, draws: int = 200, seed: int | None = None) -> Fit:
         """A `Fit` whose draws come from the priors that the model has for ``events``.
 
         Its ``predictive_check`` is the prior predictive check.
@@ -209,7 +209,7 @@ def _started_at(events: Events, origin: Any) -> Events:
     try:
         numeric = pd.api.types.is_numeric_dtype(starts)
         starts = starts.astype(float) if numeric else pd.DatetimeIndex(starts)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         starts = starts[:0]
     if len(starts) != len(events.sequences) or starts.hasnans or not (numeric or events.unit):
         raise ValueError(

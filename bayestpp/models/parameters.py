@@ -34,7 +34,7 @@ def check_knots(knots: Any, argument: str) -> Floats:
     """The starts of the trend's steps, which must rise from 0."""
     try:
         values = np.asarray(knots, dtype=np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.empty(0)
     if values.ndim != 1 or not len(values) or values[0] != 0 or not (np.diff(values) > 0).all():
         raise ValueError(f"{argument} must be times that rise from 0; got {knots!r}.")
@@ -142,7 +142,7 @@ def spread(argument: str, value: ArrayLike, size: int) -> Floats:
     """A number or an array, as ``size`` numbers that are not negative."""
     try:
         values = np.full(size, value, dtype=np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.full(1, np.nan)
     if not (np.isfinite(values) & (values >= 0)).all():
         raise ValueError(

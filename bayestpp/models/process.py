@@ -123,7 +123,7 @@ class HawkesProcess(PointProcess):
         batch_shape = torch.broadcast_shapes((len(events.sequences),), *shapes)
         super().__init__(events, knots, source, target, batch_shape, lag_by, periodic)
 
-    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Self:
+    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Self:  # type: ignore[override]
         """The same process with more batch dimensions."""
         new = self._with(self.parameters)
         new._batch_shape = torch.Size(batch_shape)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    model: "DelayedHawkes", events: Events, sites: Sites | None = None, sequences: int = 0
+    model: DelayedHawkes, events: Events, sites: Sites | None = None, sequences: int = 0
 ) -> Tensor:
     """Run a resolved model's program, and return the value of its ``"events"`` site.
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Casts for compiled code, which treats their results as plain numbers.
 signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
@@ -21,7 +20,7 @@ _intrinsic: Callable[..., Callable[..., Any]] = intrinsic
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 
 
-def compiled(function: Function, **options: Any) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     options = {"nogil": True, **_OPTIONS, **options}
     try:
@@ -30,34 +29,34 @@ def compiled(function: Function, **options: Any) -> Function:
         return cast(Function, numba.njit(**options)(function))
 
 
-def bare(function: Function) -> Function:
+def bare[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `compiled`, without the reference counts that slow a hot loop. It cannot allocate."""
     return compiled(function, _nrt=False)
 
 
-def _internal(**options: Any) -> Callable[[Function], Function]:
+def _internal(**options: Any) -> Callable[..., Any]:
     # Reference counts are off: threads that share arrays would contend for them.
     return register_jitable(_nrt=False, no_cfunc_wrapper=True, **{**_OPTIONS, **options})
 
 
-def inner(function: Function) -> Function:
+def inner[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a function that only compiled code calls. It cannot allocate arrays, and any that it
     returns may go only to another such function.
     """
     return _internal()(function)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `inner`, for the body of a hot loop."""
     return _internal(forceinline=True)(function)
 
 
-def pasted(function: Function) -> Function:
+def pasted[Function: Callable[..., Any]](function: Function) -> Function:
     """Paste a small function into its callers, which lets it return a view of an array."""
     return cast(Function, numba.njit(inline="always")(function))
 
 
-def summing(function: Function) -> Function:
+def summing[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `inner`, for a loop whose sum may be reordered into vector lanes."""
     return _internal(fastmath={"contract", "reassoc"})(function)
 

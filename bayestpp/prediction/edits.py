@@ -29,7 +29,7 @@ class Given(NamedTuple):
     """An observed event's position, or a negative number. A moved event keeps its key."""
     arms: Ints
 
-    def take(self, rows: Any) -> "Given":
+    def take(self, rows: Any) -> Given:
         """Some of the events."""
         return Given._make(column[rows] for column in self)
 
@@ -60,7 +60,7 @@ class Reader:
             else:
                 seconds = (pd.to_timedelta(index) / pd.Timedelta(1, "s")).to_numpy()
                 result = convert(seconds, "s", self.events.unit or "")
-        except (TypeError, ValueError, KeyError):
+        except TypeError, ValueError, KeyError:
             result = np.full(1, np.nan)
         if not (np.isfinite(result).all() and len(result)):
             durations = ", or durations such as '2h'" if self.events.unit else ""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -19,7 +19,6 @@ from bayestpp.numerics.prediction.levels import Arrivals
 from bayestpp.numerics.prediction.plan import Drawn, Plan
 from bayestpp.numerics.rhythm import with_heights
 
-Result = TypeVar("Result")
 KNOWN_SHAPE = 1e12  # The gamma shape of a level that is known.
 NO_LAGS = np.empty((0, 0))
 _PART, _SIMULATED = 40_000, 4_000_000  # Observed and simulated events to hold at once.
@@ -35,7 +34,7 @@ class Own(NamedTuple):
     lags: Floats
     """``[row, link]``, or `NO_LAGS`."""
 
-    def take(self, rows: Ints | slice) -> "Own":
+    def take(self, rows: Ints | slice) -> Own:
         """Some of the rows."""
         return Own(
             self.level[rows], self.shape[rows], self.lags[rows] if len(self.lags) else NO_LAGS
@@ -199,7 +198,7 @@ class Particles:
         return paths * (each + self.kind.PATH_SIZE * len(self.fitted.types)) / _SIMULATED
 
 
-def in_parts(
+def in_parts[Result](
     events: Events,
     work: Callable[[Events, Ints, np.random.Generator], Result],
     seed: int | None = 0,

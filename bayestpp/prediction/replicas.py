@@ -29,7 +29,7 @@ def sample_of(events: Events, most: int, rng: np.random.Generator) -> Events:
 def statistics(events: Events, sequence: Ints, kind: Ints, time: Floats) -> Floats:
     """The ``[statistic, type]`` values, with these events in place of the scored ones."""
     shape, (given_kind, given_sequence) = events.phase.shape, cells_of(events.offsets)
-    counts = np.bincount(kind * shape[1] + sequence, minlength=np.prod(shape)).reshape(shape)
+    counts = np.bincount(kind * shape[1] + sequence, minlength=events.phase.size).reshape(shape)
     lengths = (events.duration - events.opens).clip(min=0)
     even = counts.sum(axis=1, keepdims=True) * lengths / (lengths.sum() or 1.0)
     drawn = np.arange(len(time) + np.count_nonzero(~events.scored)) < len(time)

@@ -124,7 +124,7 @@ def _is_scheduled(events: Events, source: int) -> bool:
     moments, counts = np.unique(times[fresh], return_counts=True)
     still_observed = len(events.duration) - np.searchsorted(np.sort(events.duration), moments)
     common = counts >= 0.9 * still_observed
-    return (
+    return bool(
         len(events.sequences) > 1
         and counts[common].sum() >= 0.9 * counts.sum()
         and counts.max() > 1

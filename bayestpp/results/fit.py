@@ -71,15 +71,15 @@ class Fit(Predictor):
         pairs, posterior = self._pairs(edges), self._draws.posterior
         return kernel_table(self.model, posterior, self.events.types, pairs, at, interval)
 
-    def plot_graph(self, probability: float = 0.5, ax: "Target" = None) -> "Axes":
+    def plot_graph(self, probability: float = 0.5, ax: Target = None) -> Axes:
         """Draw the edges above a ``probability``, with their lags and probabilities."""
         from bayestpp.results.plots.graph import plot_graph
 
         return plot_graph(self._above(probability), self.events, ax)
 
     def plot_matrix(
-        self, value: str = "probability", probability: float = 0.5, ax: "Target" = None
-    ) -> "Axes":
+        self, value: str = "probability", probability: float = 0.5, ax: Target = None
+    ) -> Axes:
         """Draw a column of `edges` by source and target.
 
         Any ``value`` but the probability itself is shown only for edges above a ``probability``.
@@ -88,7 +88,7 @@ class Fit(Predictor):
 
         return plot_matrix(self.edges(), self.events, value, _checked(probability), ax)
 
-    def plot_lags(self, probability: float = 0.5, ax: "Target" = None) -> "Axes":
+    def plot_lags(self, probability: float = 0.5, ax: Target = None) -> Axes:
         """Draw the posteriors of the lag and the delay of the edges above a ``probability``."""
         from bayestpp.results.plots.lags import plot_lags
 
@@ -102,7 +102,7 @@ class Fit(Predictor):
         *,
         edges: Pairs | None = None,
         interval: float = 0.9,
-        ax: "Targets" = None,
+        ax: Targets = None,
     ) -> np.ndarray:
         """Draw each sequence's lag and interval over the population's range, a panel per edge."""
         from bayestpp.results.plots.lags import plot_sequence_lags
@@ -110,7 +110,7 @@ class Fit(Predictor):
         return plot_sequence_lags(*self._lag_panels(events, edges), interval, ax)
 
     def plot_lag_densities(
-        self, events: Events | None = None, *, edges: Pairs | None = None, ax: "Targets" = None
+        self, events: Events | None = None, *, edges: Pairs | None = None, ax: Targets = None
     ) -> np.ndarray:
         """Draw up to 30 sequences' lag densities and the population's, a panel per edge."""
         from bayestpp.results.plots.lags import plot_lag_densities
@@ -118,7 +118,7 @@ class Fit(Predictor):
         return plot_lag_densities(*self._lag_panels(events, edges), ax)
 
     def plot_kernels(
-        self, edges: Pairs | None = None, *, interval: float = 0.9, ax: "Targets" = None
+        self, edges: Pairs | None = None, *, interval: float = 0.9, ax: Targets = None
     ) -> np.ndarray:
         """Draw `kernels` with their bands, a panel per edge."""
         from bayestpp.results.plots.kernels import plot_kernels
@@ -134,8 +134,8 @@ class Fit(Predictor):
         sequence: Hashable | None = None,
         edges: Pairs | None = None,
         value: str = "weight",
-        ax: "Target" = None,
-    ) -> "Axes":
+        ax: Target = None,
+    ) -> Axes:
         """Draw each edge's ``"weight"`` or ``"probability"`` in `graph`, by time since the start.
 
         Without a ``sequence``, it is the mean over up to 100 of them.
@@ -155,8 +155,8 @@ class Fit(Predictor):
         return plot_graph_over_time(graphs, events, pairs, value, ax)
 
     def plot_paths(
-        self, target: Hashable, events: Events | None = None, *, ax: "Target" = None, **options: Any
-    ) -> "Axes":
+        self, target: Hashable, events: Events | None = None, *, ax: Target = None, **options: Any
+    ) -> Axes:
         """Draw the 20 likeliest `paths` into a type, which takes the ``options``."""
         from bayestpp.results.plots.dynamics import plot_paths
 
@@ -169,7 +169,7 @@ class Fit(Predictor):
         sequence: Hashable | None = None,
         types: Iterable[Hashable] | None = None,
         interval: float = 0.9,
-        ax: "Targets" = None,
+        ax: Targets = None,
     ) -> np.ndarray:
         """Draw the events and `rates` of a ``sequence``, by default the first; a panel per type."""
         from bayestpp.results.plots.rates import plot_rates, rate_times
@@ -187,7 +187,7 @@ class Fit(Predictor):
         sequence: Hashable | None = None,
         types: Iterable[Hashable] | None = None,
         interval: float = 0.9,
-        ax: "Targets" = None,
+        ax: Targets = None,
         **options: Any,
     ) -> np.ndarray:
         """Draw the `forecast` of a ``sequence``, by default the first; a panel per type.
@@ -217,7 +217,7 @@ class Fit(Predictor):
         *,
         types: Iterable[Hashable] | None = None,
         interval: float = 0.95,
-        ax: "Targets" = None,
+        ax: Targets = None,
     ) -> np.ndarray:
         """Draw `residuals` against the unit exponential's quantiles, a panel per type."""
         from bayestpp.results.plots.checks import plot_residuals
@@ -231,7 +231,7 @@ class Fit(Predictor):
         events: Events | None = None,
         *,
         interval: float = 0.9,
-        ax: "Targets" = None,
+        ax: Targets = None,
         **options: Any,
     ) -> np.ndarray:
         """Draw `predictive_check`, which takes the ``options``; a panel per statistic."""
@@ -272,7 +272,7 @@ class Fit(Predictor):
 
     def _lag_panels(
         self, events: Events | None, edges: Pairs | None
-    ) -> tuple["LagPosterior", Events, list[Pair]]:
+    ) -> tuple[LagPosterior, Events, list[Pair]]:
         fit: Any = self
         if fit.model.lags != "sequence":
             raise ValueError(

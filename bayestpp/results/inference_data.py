@@ -1,6 +1,5 @@
-"""A fit as labelled arrays, and as the object that the installed ArviZ takes."""
+"""A fit as the groups of labelled arrays that ArviZ takes."""
 
-import io
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
@@ -139,15 +138,3 @@ class _Deferred(xr.backends.BackendArray):
         return indexing.explicit_indexing_adapter(
             key, self.shape, indexing.IndexingSupport.BASIC, self._values.__getitem__
         )
-
-
-def to_arviz(found: dict[str, xr.Dataset]) -> Any:
-    """ArviZ 0.x and 1.x share no constructor, but both read an empty netCDF and take groups."""
-    import arviz  # It takes seconds to import.
-
-    buffer = io.BytesIO()
-    xr.DataTree().to_netcdf(buffer, engine="h5netcdf")
-    data = arviz.from_netcdf(buffer, engine="h5netcdf")
-    for name, group in found.items():
-        data[name] = group
-    return data

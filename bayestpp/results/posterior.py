@@ -43,13 +43,13 @@ class Posterior:
         return self._draws.losses
 
     @cached_property
-    def idata(self) -> Any:
-        """The draws for ArviZ: an ``InferenceData`` on 0.x, and a ``DataTree`` on 1.x.
+    def idata(self) -> xr.DataTree:
+        """The draws, as ArviZ takes them.
 
         The ``log_likelihood`` group is by sequence, with each sequence's own variables integrated
         out. It is computed when it is first read.
         """
-        return inference_data.to_arviz(self._groups)
+        return xr.DataTree.from_dict(self._groups)
 
     @cached_property
     def stationary_probability(self) -> float:

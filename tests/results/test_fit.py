@@ -70,8 +70,7 @@ def test_arviz_takes_the_fit(fit):
         ess, [az.ess(fit.idata, var_names=names)[name][0, 1] for name in names], rtol=0.1
     )
     assert fit.convergence.converged
-    loo = az.loo(fit.idata)
-    elpd = loo["elpd_loo"] if isinstance(loo, pd.Series) else loo.elpd
+    elpd = az.loo(fit.idata).elpd
     assert 0 < fit.log_likelihood(fit.events)["log_likelihood"].sum() - elpd < 15
     az.plot_trace(fit.idata, var_names=["lag", "baseline"])
     assert plt.get_fignums()

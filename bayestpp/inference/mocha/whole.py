@@ -5,7 +5,6 @@ own chain never moves by itself: it mirrors the leader's, for the steps of train
 """
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +13,6 @@ from bayestpp.inference.carried import capture, restore
 from bayestpp.inference.mocha.chain import Given, GraphChain
 from bayestpp.inference.ranks import Ranks
 from bayestpp.models.mocha.mocha import Mocha
-
-Result = TypeVar("Result")
 
 _COMMON = ("edge", "values", "log_trend", "trend")
 _BY_SEQUENCE = ("activity", "own_level", "level")
@@ -48,7 +45,7 @@ class Whole:
             self.chain.load(model, given._replace(rate=rate, weights=weights))
         self._own.costs.hint[:] = self._ranks.lead(lambda: self.chain.costs.hint)
 
-    def run(self, task: Callable[[GraphChain], Result]) -> Result:
+    def run[Result](self, task: Callable[[GraphChain], Result]) -> Result:
         """Let a task move the chain. Every rank gets its result, and the chain's new position."""
         if self._ranks.size == 1:
             return task(self.chain)
@@ -67,7 +64,7 @@ class Whole:
         own.resumed()
         return result
 
-    def deal(self, values: np.ndarray | None, axis: int) -> np.ndarray:
+    def deal[Result](self, values: np.ndarray | None, axis: int) -> np.ndarray:
         """This rank's part of the leader's array, whose ``axis`` runs over all the sequences."""
         parts = [] if values is None or self._ranks.rank else np.split(values, self._ends, axis)
         return self._ranks.deal(parts)

@@ -147,7 +147,7 @@ class Mocha(Model):
         }
         return replace(self, network=self.network._replace(weights=weights))
 
-    def fit(self, events: Events, method: str = "svi", **options: Any) -> "MochaFit":
+    def fit(self, events: Events, method: str = "svi", **options: Any) -> MochaFit:
         """Train the networks, and infer the graph.
 
         Parameters

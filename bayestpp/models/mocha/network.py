@@ -63,7 +63,7 @@ class Shape(NamedTuple):
     """The deviation of their first values."""
 
 
-def weight_shapes(model: "Mocha", scales: Scales) -> dict[str, Shape]:
+def weight_shapes(model: Mocha, scales: Scales) -> dict[str, Shape]:
     """The weights that a model has. Those named ``pair_`` shape one edge each."""
     types, rates = scales.relative.shape[0], len(scales.rates)
     pair = (types, types)
@@ -126,7 +126,7 @@ def form_of(weights: Mapping[str, Tensor]) -> Form:
 
 
 def build_dynamics(
-    model: "Mocha",
+    model: Mocha,
     weights: Mapping[str, Tensor],
     values: Mapping[str, Tensor],
     attends: np.ndarray | None = None,

@@ -136,7 +136,7 @@ class MochaProcess(PointProcess):
             rhythm.reshape(len(candidates), -1) if periodic and rhythm is not None else None
         )
 
-    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Self:
+    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Self:  # type: ignore[override]
         """The process itself, which takes no more batch dimensions."""
         if torch.Size(batch_shape).numel() != self.batch_shape.numel():
             raise ValueError("Mocha takes one draw at a time, so do not vectorise its particles.")

@@ -33,7 +33,7 @@ _TIMES, _TIMES_IN_A_BATCH = 256, 32  # At which the penalties are evaluated.
 
 
 def run(
-    model: "Mocha", events: Events, batch: Batch | None = None, sites: Sites | None = None
+    model: Mocha, events: Events, batch: Batch | None = None, sites: Sites | None = None
 ) -> Tensor:
     """Run a resolved model's program, and return the value of its ``"events"`` site."""
     assert model.network is not None
@@ -80,7 +80,7 @@ def run(
     return value
 
 
-def stored_weights(model: "Mocha") -> dict[str, Tensor]:
+def stored_weights(model: Mocha) -> dict[str, Tensor]:
     """The weights in Pyro's parameter store, which are put there if need be.
 
     Their names tell the settings and the scales, so that no two networks share any.

@@ -28,7 +28,7 @@ def scoring_points(events: Events) -> float:
 
 
 def specified_process(
-    model: "Mocha", parameters: Mapping[str, Any], events: Events, rng: np.random.Generator
+    model: Mocha, parameters: Mapping[str, Any], events: Events, rng: np.random.Generator
 ) -> MochaProcess:
     """With the model's trained networks if it has them, and otherwise static."""
     types, network = len(events.types), model.network

@@ -27,36 +27,38 @@ class Range:
 
         def method(*arguments: Any, **keywords: Any) -> Any:
             low, high = (getattr(end, name)(*arguments, **keywords) for end in _ends(self))
-            return tuple(map(Range, low, high)) if name == "split" else Range(low, high)
+            return (
+                tuple(map(Range, low, high, strict=True)) if name == "split" else Range(low, high)
+            )
 
         return method
 
-    def __getitem__(self, index: Any) -> "Range":
+    def __getitem__(self, index: Any) -> Range:
         return Range(self.low[index], self.high[index])
 
-    def __add__(self, other: Any) -> "Range":
+    def __add__(self, other: Any) -> Range:
         low, high = _ends(other)
         return Range(self.low + low, self.high + high)
 
-    def __sub__(self, other: Any) -> "Range":
+    def __sub__(self, other: Any) -> Range:
         low, high = _ends(other)
         return Range(self.low - high, self.high - low)
 
-    def __mul__(self, other: Any) -> "Range":
+    def __mul__(self, other: Any) -> Range:
         factors = _ends(other) if isinstance(other, Range) else (other,)
         corners = torch.stack([end * factor for end in _ends(self) for factor in factors])
         return Range(corners.amin(0), corners.amax(0))
 
-    def __truediv__(self, positive: Any) -> "Range":
+    def __truediv__(self, positive: Any) -> Range:
         if isinstance(positive, Range):
             return self * Range(1 / positive.high, 1 / positive.low)
         return self * (1 / positive)
 
-    def __rmatmul__(self, matrix: Tensor) -> "Range":
+    def __rmatmul__(self, matrix: Tensor) -> Range:
         up, down = matrix.clamp(min=0), matrix.clamp(max=0)
         return Range(up @ self.low + down @ self.high, up @ self.high + down @ self.low)
 
-    def sin(self) -> "Range":
+    def sin(self) -> Range:
         """The sine, whose slope is at most 1."""
         middle, radius = ((self.low + self.high) / 2).sin(), (self.high - self.low) / 2
         return Range(middle - radius, middle + radius).clamp(-1, 1)

@@ -26,7 +26,7 @@ class Moments(NamedTuple):
     seen: Ints
     """The position of the history that acts on each."""
 
-    def take(self, index: Ints | slice) -> "Moments":
+    def take(self, index: Ints | slice) -> Moments:
         """Some of the moments."""
         return Moments._make(column[index] for column in self)
 

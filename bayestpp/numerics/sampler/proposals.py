@@ -310,7 +310,7 @@ def _reshape(priors: Priors, width: float, time: float, new: Floats) -> float:
 
 @inner
 def _propose_swap(rng: Generator, priors: Priors, new: Floats) -> float:
-    """Exchange the roles of the box and the decay: the shorter shapes the rise, the longer the fall.
+    """Swap the roles of the box and the decay: the shorter shapes the rise, the longer the fall.
 
     A few events fit a flat top as well as an exponential tail, and little lies between the two.
     """

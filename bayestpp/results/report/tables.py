@@ -100,7 +100,7 @@ def residuals(tests: pd.DataFrame, unit: str | None) -> Table:
         "type": _text(tests.index),
         "events": [f"{count:,}" for count in tests["events"]],
         **{name: [number(x) for x in tests[name]] for name in ("mean", "distance", "p_value")},
-        "verdict": list(map(verdict, tests.index, tests.to_dict("records"))),
+        "verdict": list(map(verdict, tests.index, tests.to_dict("records"), strict=True)),
     }
 
 
