@@ -297,9 +297,9 @@ def _half_rise(width: float, time: float) -> float:
 
 @inner
 def _reshape(priors: Priors, width: float, time: float, new: Floats) -> float:
-    """Give the kernel another box and decay time, with its rise in place. Returns the log Jacobian.
+    """Give the kernel another box and decay time, with its rise in place.
 
-    That counts both in logs. A box that the lag could not hold is refused by the onset's prior.
+    Returns the log ratio of a step that is symmetric in the logs of both.
     """
     old_lag, old_width, old_time = new[LAG], onset_width(priors, new), 1 / new[DECAY]
     new[LAG] += _half_rise(old_width, old_time) - _half_rise(width, time)
