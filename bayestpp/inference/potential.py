@@ -1,6 +1,7 @@
 """The model's log density over one unconstrained vector, for a given graph."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from torch.distributions import biject_to, transforms
 from bayestpp.data import Events
 from bayestpp.inference import sites
 from bayestpp.inference.draws import Arrays
+from bayestpp.models import program
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.priors import scalar_law
+from bayestpp.models.shared_sites import Sites
 
 
 class Potential(Messenger):
@@ -34,7 +37,7 @@ class Potential(Messenger):
         nearby: Sequence[Arrays],
         least_spread: Arrays | None = None,
     ) -> None:
-        self._model, self._events = model, events
+        self._program = partial(program.run, model, events, Sites(model.priors_for(events), events))
         self._free = {name: torch.from_numpy(mask) for name, mask in free.items() if mask.any()}
         self._log_slopes: dict[str, Tensor] = {}
         positions = torch.stack([self._locate(draw) for draw in (*nearby, values)])
@@ -77,7 +80,7 @@ class Potential(Messenger):
             self._position = dict(
                 zip(self._free, (self._origin + self._scale * position).split(sizes), strict=True)
             )
-        return poutine.trace(self(self._model)).get_trace(self._events)
+        return poutine.trace(self(self._program)).get_trace()
 
     def _pyro_sample(self, msg: Any) -> None:
         name = msg["name"]

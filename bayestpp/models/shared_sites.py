@@ -19,10 +19,11 @@ from bayestpp.numerics.trend import pseudo_events, time_shares
 
 
 class Sites:
-    """Draws variables from ``priors``, for some events."""
+    """Draws variables from ``priors``, for one resolved model and some events."""
 
     def __init__(self, priors: Mapping[str, Distribution], events: Events) -> None:
         self.priors, self.events, self.types = priors, events, len(events.types)
+        self._terms: tuple[Floats, Floats] | None = None
 
     def sample(self, name: str, dims: int | tuple[int, ...]) -> Tensor:
         """A variable with one element (0), one by type (1) or by pair (2), or of a given shape."""
@@ -57,8 +58,10 @@ class Sites:
 
     def trend_terms(self, knots: Floats) -> tuple[Floats, Floats]:
         """What the trend's prior takes from the events: its `time_shares` and `pseudo_events`."""
-        streams = layout.streams_of(self.events, knots)
-        return time_shares(knots, self.events.duration), pseudo_events(streams)
+        if self._terms is None:
+            streams = layout.streams_of(self.events, knots)
+            self._terms = time_shares(knots, self.events.duration), pseudo_events(streams)
+        return self._terms
 
     @property
     def has_levels(self) -> bool:

@@ -22,9 +22,10 @@ from bayestpp.inference.variational.population import Population, Sample
 from bayestpp.inference.variational.sequence_guides import Conditional, FreeLags
 from bayestpp.inference.variational.start import Start, find_start
 from bayestpp.inference.variational.transformer import EMBEDDINGS
-from bayestpp.models import layout
+from bayestpp.models import layout, program
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.lag_laws import FAMILY_LAWS, FamilyLaw, population_law
+from bayestpp.models.shared_sites import Sites
 from bayestpp.numerics.rhythm import period_steps
 from bayestpp.numerics.sampler import edge_moves, lag_grid
 from bayestpp.numerics.shifts import centred
@@ -114,7 +115,7 @@ class HawkesGuide(nn.Module):
 
     def program(self, events: Events) -> Tensor:
         """Run the model that this guide is for."""
-        return self.model(events)
+        return program.run(self.model, self.model.prepare(events), self._sites, self._plate_size)
 
     def temper(self, beta: float) -> None:
         """Tell the exact conditionals the ELBO's ``beta``. The guide cannot run before it knows."""
@@ -173,6 +174,7 @@ class HawkesGuide(nn.Module):
             )
 
     def _find_start(self, seed: np.random.SeedSequence) -> Start:
+        self._sites = Sites(self.model.priors_for(self._events), self._events)
         return find_start(self.model, self._events, seed)
 
     @property

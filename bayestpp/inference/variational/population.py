@@ -88,6 +88,9 @@ class Population(nn.Module):
         self._index = {
             name: self.pairs if sites.is_by_pair(name) else ... for name in self._transforms
         }
+        self._held_reals = {
+            name: link.inv(self._held[name]) for name, link in self._transforms.items()
+        }
         self._slots, self._block = self._assign_slots(types)
         size = max(
             (int(slots.max()) + 1 for slots in self._slots.values() if slots.numel()), default=0
@@ -163,9 +166,7 @@ class Population(nn.Module):
         ) / _POINTS
         points = law.icdf(shares.clamp(1e-15, 1 - 1e-15)).detach()
         logs = law.log_prob(points)
-        lags = self._transforms["lag"](
-            torch.stack([self._on_real_line("lag", row) for row in points])
-        )
+        lags = self._transforms["lag"](self._on_real_line("lag", points, (_POINTS,)))
 
         def log_density(lags: Tensor) -> Tensor:
             link = self._transforms["lag"]
@@ -232,11 +233,12 @@ class Population(nn.Module):
             torch.where(torch.eye(self._block, dtype=torch.bool), 1.0, correlation)
         )
 
-    def _on_real_line(self, name: str, free: Tensor) -> Tensor:
+    def _on_real_line(self, name: str, free: Tensor, leading: tuple[int, ...] = ()) -> Tensor:
         if self._index[name] is ...:
             return free
-        whole = self._transforms[name].inv(self._held[name])
-        whole[self._index[name]] = free
+        held = self._held_reals[name]
+        whole = held.expand(*leading, *held.shape).clone()
+        whole[*[slice(None)] * len(leading), *self.pairs] = free
         return whole
 
     def _assign_slots(self, types: int) -> tuple[dict[str, Tensor], int]:
@@ -270,7 +272,7 @@ class Population(nn.Module):
     def _place(self, start: Start, name: str) -> tuple[Tensor, Tensor, Tensor]:
         """A site's origin and unit on the real line, and its draws' standard scores."""
         inverse, index = self._transforms[name].inv, self._index[name]
-        origin = inverse(self._held[name])
+        origin = self._held_reals[name]
         draws = inverse(torch.from_numpy(start.draws[name]))
         draws = draws - draws.nanmean(0)
         spread = draws.square().nanmean(0).sqrt()

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from bayestpp.data import Events
 from bayestpp.inference import shares
@@ -14,7 +13,6 @@ from bayestpp.inference.run import Run
 from bayestpp.inference.scores import model_streams
 from bayestpp.inference.variational.guide import HawkesGuide
 from bayestpp.inference.variational.start import Start, find_start
-from bayestpp.models import program
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.shared_sites import Sites
 from bayestpp.numerics.compiled import Floats
@@ -51,10 +49,6 @@ class SharedGuide(HawkesGuide):
         super().__init__(model, events, batch_size=batch_size, seed=run.seed, **options)
         self._plate_size *= run.ranks.size
 
-    def program(self, events: Events) -> Tensor:
-        """The model's program, with the common priors."""
-        return program.run(self.model, events, self._sites, self._plate_size)
-
     def _find_start(self, seed: np.random.SeedSequence) -> Start:
         model, events, ranks = self.model, self._events, self._ranks
         pilot = shares.pool(ranks, events, PILOT_EVENTS)
@@ -67,8 +61,8 @@ class SharedGuide(HawkesGuide):
             return bare, model.priors_for(pilot), chain.priors, held, capture(chain.rhythms)
 
         start, priors, tables, held, rhythms = ranks.lead(find)
-        self._sites = _CommonSites(priors, events)
-        self._sites.tables = tables
+        self._sites = common = _CommonSites(priors, events)
+        common.tables = tables
         rng = np.random.default_rng([ranks.rank, *seed.generate_state(4)])
         chain = Chain(model_streams(model, events), tables, np.empty((0, 2), np.int64), rng)
         for name, values in held.items():
