@@ -19,6 +19,7 @@ Terms = tuple[float, float, float, float]
 
 RATE, INTEGRAL = 0, 1
 _MEMO_SIZE = 512
+_ROUNDING = 2.0**-23  # More than a float32's.
 
 
 class Brackets(NamedTuple):
@@ -29,8 +30,8 @@ class Brackets(NamedTuple):
 
     older: Floats
     """The earlier cause's age at the effect; infinite if the sequence has none."""
-    newer: Floats
-    """The later cause's age; minus infinity if there is none."""
+    newer: NDArray[np.float32]
+    """The later cause's age, rounded up; minus infinity if there is none."""
     place: NDArray[np.int32]
     """The later cause's place among those of its type."""
 
@@ -59,7 +60,7 @@ def make_scratch(streams: Streams) -> Scratch:
         np.empty(longest(streams.cause_offsets) + 1),
         np.empty((3, effects)),
         np.empty((2, effects + 1), np.int32),
-        Brackets(np.empty(effects), np.empty(effects), np.empty(effects, np.int32)),
+        Brackets(np.empty(effects), np.empty(effects, np.float32), np.empty(effects, np.int32)),
         np.empty((2, 2, *kernel.TABLE_SHAPE)),
         np.empty((2, 2, _MEMO_SIZE)),
     )
@@ -353,7 +354,8 @@ def _write_heads(
         before, after = at(streams.cause_time, max(j - 1, 0)), at(streams.cause_time, j)
         # Dividing by zero gives the infinities without a branch, which would be mispredicted.
         older[row] = abs(time[row] - before) + (1 / np.float64(j > start) - 1)
-        newer[row] = time[row] - after - (1 / np.float64(j < stop) - 1)
+        later = time[row] - after - (1 / np.float64(j < stop) - 1)
+        newer[row] = max(later * (1 - _ROUNDING), later * (1 + _ROUNDING))
         index[row] = j - first
         if terms[0] == 0:
             continue

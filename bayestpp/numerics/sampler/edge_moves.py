@@ -54,6 +54,9 @@ from bayestpp.numerics.streams import Streams, of_type, period_source
 OTHERS, TRIAL = 0, 1  # Rows of `Work.effects`: the other edges' rate, and a proposed excitation.
 _PART = 3  # And one period's part of it.
 SHIFTED_LAGS, _PERIOD_LAGS, _PART_INTEGRAL = 4, 5, 6  # Rows of `Work.sequences`.
+_LASTING_SHARE = (
+    0.03  # Of its target's effects. A weaker edge may soon die, and gets none.
+)
 
 
 @inner
@@ -258,7 +261,9 @@ def _update_edge(
     mass = state.mass[source, target]
     current = score(streams, priors, state, work, target, baseline, branching, excitation, mass)
     room = birth_shear(rng, priors, state, target)
-    lasting = exists and (gain > 0 or tuning.fitted[source, target])
+    lasting = exists and (
+        tuning.fitted[source, target] or branching * mass > _LASTING_SHARE * len(excitation)
+    )
     turn, last = 0, turns(rng, tuning, source, target)
     for _ in range(3 * last if exists else 1):  # Proposals that need no pass are not counted.
         kind = choose_kind(rng, tuning, source, target, turn)

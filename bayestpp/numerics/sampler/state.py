@@ -79,7 +79,7 @@ class State(NamedTuple):
     mass: Floats
     """The integral of ``excitation``."""
     older: Floats
-    newer: Floats
+    newer: NDArray[np.float32]
     place: NDArray[np.int32]
     """With the two above, ``[source, effect]`` brackets of the edges that are here to stay."""
 
@@ -112,7 +112,7 @@ def _lazy_zeros(shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
 
 def edge_buffers(types: int, effects: int) -> dict[str, Any]:
     """A `State`'s ``[source, effect]`` arrays, untouched."""
-    kinds = {"excitation": np.float64, "older": np.float64, "newer": np.float64, "place": np.int32}
+    kinds = {"excitation": np.float64, "older": np.float64, "newer": np.float32, "place": np.int32}
     return {name: _lazy_zeros((types, effects), kind) for name, kind in kinds.items()}
 
 
