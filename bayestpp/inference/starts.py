@@ -3,12 +3,13 @@
 import numpy as np
 from scipy import stats
 
-from bayestpp.inference.births import BirthPlanner
+from bayestpp.inference.births import MOST_ATTEMPT, BirthPlanner
 from bayestpp.inference.chain import Chain
 from bayestpp.inference.climb import climb
 from bayestpp.numerics import density_table, lag_law
 from bayestpp.numerics.compiled import Floats
 from bayestpp.numerics.density_table import QUANTILE, Tables, look_up
+from bayestpp.numerics.profile import lag_profile
 from bayestpp.numerics.sampler import edge_moves
 from bayestpp.numerics.sampler.proposals import RIDGE
 from bayestpp.numerics.sampler.state import (
@@ -26,7 +27,7 @@ from bayestpp.numerics.sampler.state import (
     rate_without,
 )
 
-_SWEEPS_PER_ROUND, _REGROWTHS = 2, 3
+_SWEEPS_PER_ROUND, _REGROWTHS, _SETTLING = 2, 3, 4
 _CLEAR_EVIDENCE = 5.0  # Nats.
 _STAND_IN_SWEEPS = 12
 
@@ -39,6 +40,8 @@ def start(chain: Chain) -> None:
     _grow_graph(chain, wide=False)
     _try_wide_onsets(chain)
     climb(chain, smooth=False, evaluations=8)
+    for source, target in () if chain.shifts else np.argwhere(chain.state.edge).tolist():
+        _sharpen(chain, source, target)
     _size_steps(chain, chain.state.mass)
 
 
@@ -92,6 +95,32 @@ def _try_wide_onsets(chain: Chain) -> None:
     chain.place_all()
 
 
+def _sharpen(chain: Chain, source: int, target: int) -> None:
+    """Zoom in on a narrow onset, which many effects fix more finely than steps would soon find."""
+    streams, priors, state = chain.streams, chain.priors, chain.state
+    values, (low, high) = (
+        state.values[source, target],
+        prior_range(priors, priors.row[:, source, target]),
+    )
+    scale = 0.01 / values[DECAY]
+    finest = 2 / (1 + values[BRANCHING] * state.mass[source, target]) / values[DECAY]
+    exact = streams.tick[source] + streams.tick[target] == 0
+    if not (exact and low[LAG] < high[LAG] and max(onset_width(priors, values), finest) < scale):
+        return
+    rest, trial, most = rate_without(streams, state, source, target), values.copy(), -np.inf
+    while scale > finest:
+        onset = scale / (2 * trial[LAG]) if priors.relative_onset else scale
+        trial[ONSET] = np.clip(onset, low[ONSET], high[ONSET])
+        ends = np.clip(trial[LAG] + np.array([-1.5, 1.5]) * scale, low[LAG], high[LAG])
+        lags, width = np.linspace(ends[0], ends[1], 24), onset_width(priors, trial)
+        kernel = trial[BRANCHING], trial[DECAY], width
+        gains = lag_profile(streams, source, target, *kernel, rest, lags, by_sequence=False)[0]
+        trial[LAG], scale = lags[gains.argmax()], scale / 4
+        if gains.max() > most:
+            values[:], most = trial, gains.max()
+    edge_moves.place_edge(streams, priors, state, chain.work, source, target)
+
+
 def _fit_by_target(chain: Chain) -> Floats:
     streams, state = chain.streams, chain.state
     fit = -(state.values[..., BRANCHING] * state.mass * state.edge).sum(axis=0)
@@ -114,9 +143,7 @@ def _grow_graph(chain: Chain, wide: bool) -> None:
     streams, priors, state = chain.streams, chain.priors, chain.state
     planner = BirthPlanner(streams, priors)
     chain.births = planner.births
-    for _ in range(3 * _SWEEPS_PER_ROUND):
-        edge_moves.update_strengths(chain.rng, streams, priors, state, chain.work)
-        chain.update_background()
+    _settle_background(chain)
     waiting = priors.edge != 0
     for _ in range(_REGROWTHS):
         _add_edges(chain, planner, waiting, wide)
@@ -151,8 +178,18 @@ def _add_edges(chain: Chain, planner: BirthPlanner, pairs: np.ndarray, wide: boo
         if wide:
             _widen(chain, state.edge & ~before)
         climb(chain, wide, evaluations=10)
+        _settle_background(chain)
+        chain.births.attempt[state.edge] = MOST_ATTEMPT  # Only then can a false one die.
         for _ in range(_SWEEPS_PER_ROUND):
             chain.sweep()
+
+
+def _settle_background(chain: Chain) -> None:
+    """Levels that still vary too much, or a trend that lags behind, would call for false edges."""
+    for _ in range(_SETTLING):
+        edge_moves.update_strengths(chain.rng, chain.streams, chain.priors, chain.state, chain.work)
+        for _ in range(_SETTLING):
+            chain.update_background()
 
 
 def _start_from_shared_lags(chain: Chain) -> None:
