@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import re
 import shlex
 from functools import reduce
@@ -97,6 +98,13 @@ def test_the_reference_has_every_public_name():
     assert set(re.findall(r"^\.\. auto\w+:: (\w+)(?:\(\))?$", page, re.MULTILINE)) == set(
         bt.__all__
     )
+
+
+def test_every_public_signature_can_be_shown():
+    public = [getattr(bt, name) for name in bt.__all__]
+    members = [item for owner in public for _, item in inspect.getmembers(owner)]
+    shown = [str(inspect.signature(item)) for item in public + members if inspect.isfunction(item)]
+    assert any("HawkesFit" in text for text in shown)
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -1,5 +1,7 @@
 """The delayed Hawkes model: an immutable description that is also a Pyro program."""
 
+from __future__ import annotations  # Or `inspect.signature` would look up the names imported late.
+
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal

@@ -1,5 +1,7 @@
 """What the two models' descriptions share: their checks, priors and candidate edges."""
 
+from __future__ import annotations  # Or `inspect.signature` would look up the names imported late.
+
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace

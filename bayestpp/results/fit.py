@@ -1,5 +1,7 @@
 """The result of fitting a model, whatever the engine."""
 
+from __future__ import annotations  # Or `inspect.signature` would look up the names imported late.
+
 import os
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any

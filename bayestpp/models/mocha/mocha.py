@@ -1,5 +1,7 @@
 """MOCHA: an immutable description that is also a Pyro program."""
 
+from __future__ import annotations  # Or `inspect.signature` would look up the names imported late.
+
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
