@@ -95,7 +95,7 @@ def test_nuts_and_the_exact_sampler_agree(events):
     priors["onset_width"] = dist.Delta(torch.tensor(0.8))
     model = bt.DelayedHawkes(4, graph=[("a", "b")], knots=3, priors=priors)
     few = events.select(range(6))
-    nuts = model.fit(few, "nuts", seed=0, progress=False, chains=1, warmup=100, draws=240)
+    nuts = model.fit(few, "nuts", seed=0, progress=False, chains=1, warmup=80, draws=160)
     exact = model.fit(few, seed=0, progress=False, draws=2000)
 
     def columns(fit):

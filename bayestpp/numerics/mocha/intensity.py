@@ -37,7 +37,7 @@ class Dynamics(NamedTuple):
     @property
     def breadth(self) -> int:
         """A factor on the sizes of blocks: a CPU's must fit its cache, and a GPU's keep it busy."""
-        return 1 if self.mixture.is_cpu else 64
+        return 1 if self.mixture.is_cpu else 16
 
     def tensor(self, values: np.ndarray) -> Tensor:
         """An array with this precision and device."""
