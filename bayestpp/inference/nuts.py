@@ -20,6 +20,7 @@ from bayestpp.inference.interrupts import check_stop
 from bayestpp.inference.potential import Potential, free_entries
 from bayestpp.inference.recorder import Recorder, common_length
 from bayestpp.inference.run import Run
+from bayestpp.inference.threads import one_thread
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.process import SHARP_LAG_MESSAGE, has_jumps
 from bayestpp.numerics.sampler.edge_moves import update_inclusion
@@ -151,7 +152,7 @@ class NutsChain:
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        with _PYRO, torch.random.fork_rng(devices=[]), pyro.validation_enabled(False):
+        with _PYRO, one_thread(), torch.random.fork_rng(devices=[]), pyro.validation_enabled(False):
             torch.set_rng_state(self._generator)
             yield
             self._generator = torch.get_rng_state()

@@ -13,6 +13,7 @@ from bayestpp.inference.draws import Arrays, Draws, complete, stack
 from bayestpp.inference.potential import Potential, free_entries
 from bayestpp.inference.recorder import Recorder
 from bayestpp.inference.run import Run
+from bayestpp.inference.threads import one_thread
 from bayestpp.inference.variational.svi import run_svi
 from bayestpp.models.delayed_hawkes import DelayedHawkes
 from bayestpp.models.process import has_jumps
@@ -68,8 +69,9 @@ def run_map(model: DelayedHawkes, events: Events, run: Run, *, steps: int = 100)
             free[name][has_jumps(events.resolution, source, target, widths)] = False
     elif "lag" in free:
         _profile_sharp_lags(recorder, values["lag"], free["lag"])
-    potential = Potential(model, events, values, free, draws[::2], _spreads(chain.state))
-    found = potential.values(_climb(potential, steps))
+    with one_thread():
+        potential = Potential(model, events, values, free, draws[::2], _spreads(chain.state))
+        found = potential.values(_climb(potential, steps))
     posterior: Arrays = {
         name: found[name] for name in sites.posterior_values(chain, recorder.names)
     }

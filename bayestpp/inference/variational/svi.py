@@ -21,6 +21,7 @@ from bayestpp.inference.draws import (
 )
 from bayestpp.inference.lag_posterior import follow_draws
 from bayestpp.inference.run import Run
+from bayestpp.inference.threads import one_thread
 from bayestpp.inference.variational.encoders import Encoder
 from bayestpp.inference.variational.guide import HawkesGuide
 from bayestpp.inference.variational.shared_guide import SharedGuide
@@ -57,7 +58,11 @@ def run_svi(
     valid = None if valid is None else valid.like(events)
     rng, ranks = np.random.default_rng(run.seed), run.ranks
     settings = {"family": guide, "batch_size": batch_size, "device": device, **encoding}
-    with torch.random.fork_rng(devices=[]), pyro.get_param_store().scope():
+    with (
+        one_thread(not encoding),
+        torch.random.fork_rng(devices=[]),
+        pyro.get_param_store().scope(),
+    ):
         torch.default_generator.manual_seed(int(rng.integers(2**62)))
         trained = (
             HawkesGuide(model, events, seed=run.seed, **settings)
