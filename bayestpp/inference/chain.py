@@ -205,7 +205,7 @@ class Walker(Position):
 class Chain(Walker):
     """A chain for `starts.start` to start. Its sweeps are exact once ``adapting`` is off."""
 
-    CARRIED = (*Walker.CARRIED, "tuning", "births", "remembers", "_turn")
+    CARRIED = (*Walker.CARRIED, "tuning", "births", "remembers", "alternates", "_turn")
     births: Births = None  # type: ignore[assignment]
 
     def __init__(
@@ -216,7 +216,7 @@ class Chain(Walker):
         self.shifts = Shifts(self) if len(streams.design.covariate) else None
         self.remembers, self._turn = True, False
         self._touched = np.zeros_like(self.state.edge)
-        self._alternates = priors.levels and len(streams.effect_time) > _MANY_EFFECTS
+        self.alternates = priors.levels and len(streams.effect_time) > _MANY_EFFECTS
 
     def step(self) -> None:
         """Run one sweep, and add it to the history if the chain still ``remembers``."""
@@ -263,7 +263,7 @@ class Chain(Walker):
         edge_moves.update_inclusion(rng, priors, state)
         # Both of these move the baseline, so on large data they take turns.
         self._turn = not self._turn
-        if self._turn or not self._alternates:
+        if self._turn or not self.alternates:
             edge_moves.update_strengths(rng, streams, priors, state, work)
-        if not (self._turn and self._alternates):
+        if not (self._turn and self.alternates):
             self.update_background()

@@ -110,7 +110,7 @@ def run_mcmc(
                     earlier = list(map(copy.copy, recorders))
                     _retune(recorders, efficiency, crew, marks)
                 elif _lengthen(marks, convergence, costly, most):
-                    favour([recorder.chain for recorder in recorders], convergence.edge_ess, seen)
+                    favour([recorder.chain for recorder in recorders], convergence, seen)
                 else:
                     break
     except KeyboardInterrupt:

@@ -8,6 +8,7 @@ from bayestpp.inference import tuning
 from bayestpp.inference.births import MOST_ATTEMPT, BirthPlanner
 from bayestpp.inference.chain import Chain
 from bayestpp.inference.crew import Crew
+from bayestpp.inference.diagnostics import Convergence
 from bayestpp.inference.shift_law import first_guess, fit_guess
 from bayestpp.numerics.compiled import Floats, Ints
 from bayestpp.numerics.sampler.proposals import CARRIED, FITTED, PROFILED, Tuning
@@ -83,11 +84,12 @@ def tune(
             chain.shifts.take_guess(guess)
 
 
-def favour(chains: list[Chain], edge_ess: Floats, seen: Floats) -> None:
-    """Give more turns to the edges that mix slowly, and to rare ones, which otherwise linger.
+def favour(chains: list[Chain], convergence: Convergence, seen: Floats) -> None:
+    """Give more turns to what mixes slowly, and to rare edges, which otherwise linger.
 
     Only the frequency of each move changes, and every move leaves the posterior as it is.
     """
+    edge_ess = convergence.edge_ess
     first, known = chains[0], edge_ess[np.isfinite(edge_ess)]
     slowness = np.median(known) / np.maximum(edge_ess, 1.0) if len(known) else 1.0
     visits = np.maximum(first.tuning.visits, np.minimum(slowness, 3.0))
@@ -95,6 +97,8 @@ def favour(chains: list[Chain], edge_ess: Floats, seen: Floats) -> None:
     for chain in chains:
         chain.tuning = chain.tuning._replace(visits=visits)
         chain.births = chain.births._replace(attempt=attempt)
+        if convergence.ess < 0.8 * edge_ess.min():  # A baseline is by far the slowest.
+            chain.alternates = False
 
 
 def _scan(chain: Chain, targets: Ints) -> list[np.ndarray]:

@@ -14,6 +14,7 @@ from scipy import optimize
 
 import bayestpp as bt
 from bayestpp.inference import mcmc
+from bayestpp.inference.diagnostics import Convergence
 from bayestpp.inference.warmup import favour
 
 TRUTH = {
@@ -239,7 +240,12 @@ def test_slow_edges_and_rare_ones_get_more_turns(events):
     mcmc.warm_up(recorders, 10)
     chains = [recorder.chain for recorder in recorders]
     chains[0].tuning.visits[:], chains[0].births.attempt[:] = 1.0, [[0.01, 0.01], [0.01, 0.0]]
-    favour(chains, np.array([[400, 100], [400, np.inf]]), np.array([[0, 1], [0.005, 0]]))
+    ess, seen = np.array([[400, 100], [400, np.inf]]), np.array([[0, 1], [0.005, 0]])
+    chains[0].alternates = True
+    for worst in (100, 50):  # The second is a baseline's.
+        assert chains[0].alternates
+        favour(chains, Convergence(1.1, "", worst, "", ess), seen)
+    assert not chains[0].alternates
     for chain in chains:
         np.testing.assert_allclose(chain.tuning.visits, [[1, 3], [1, 1]])
         np.testing.assert_allclose(chain.births.attempt, [[0.01, 0.9], [0.5, 0]])
