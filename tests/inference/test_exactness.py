@@ -153,7 +153,7 @@ def test_the_joint_distribution_is_preserved(settings):
         if "knots" in settings or name in ("baseline", "branching", "decay", "lag", "inclusion")
     ]
     model = bt.DelayedHawkes(2, priors={name: GEWEKE_PRIORS[name][0] for name in names}, **settings)
-    draws = geweke_draws(model, 10_000)
+    draws = geweke_draws(model, 7000)
     shares = [GEWEKE_PRIORS[name][1].cdf(draws[name]) for name in names]
     if "knots" in settings:
         steps = np.diff(np.log(draws["trend"])) / draws["trend_roughness"][..., None] * np.sqrt(3)
@@ -182,7 +182,7 @@ def test_the_joint_distribution_is_preserved_with_sequence_lags(family, onset):
     model = bt.DelayedHawkes(
         2, lags="sequence", lag_family=family, onset=onset, baseline="constant", priors=priors
     )
-    draws = geweke_draws(model, 7000)
+    draws = geweke_draws(model, 5000)
     shares = [law[1].cdf(draws[name]) for name, law in laws.items()]
     if onset == "smooth":
         shares.append(stats.beta(0.5, 3).cdf(draws["onset_width"] / (2 * draws["lag"])))

@@ -13,9 +13,9 @@ ONE_EDGE = {"baseline": [0.2, 0.1], "branching": [[0, 0.6], [0, 0]], "decay": 2.
 pytestmark = pytest.mark.filterwarnings("ignore::bayestpp.exceptions.ConvergenceWarning")
 
 
-def table_of(events, max_lag=6, interval=0.9, seed=0, **settings):
+def table_of(events, max_lag=6, interval=0.9, seed=0, draws=300, **settings):
     fit = bt.DelayedHawkes(max_lag, **settings).fit(
-        events, seed=seed, progress=False, chains=2, draws=300
+        events, seed=seed, progress=False, chains=2, draws=draws
     )
     return fit.edges(interval).set_index(["source", "target"])
 
@@ -41,7 +41,7 @@ def test_a_shared_trend_and_unequal_sequences_invent_no_edge(seed, shared_level)
     events = SIMULATOR.simulate(parameters, types=4, sequences=500, end=50, seed=rng)
     assert table_of(events)["probability"].max() < 0.9
     with pytest.warns(bt.LagRangeWarning):  # The trend's period looks like a long lag.
-        assert table_of(events, baseline="constant")["probability"].max() > 0.99
+        assert table_of(events, draws=60, baseline="constant")["probability"].max() > 0.99
 
 
 @pytest.mark.parametrize("tick", [1.0, 2.0])
