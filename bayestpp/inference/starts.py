@@ -98,10 +98,8 @@ def _try_wide_onsets(chain: Chain) -> None:
 def _sharpen(chain: Chain, source: int, target: int) -> None:
     """Zoom in on a narrow onset, which many effects fix more finely than steps would soon find."""
     streams, priors, state = chain.streams, chain.priors, chain.state
-    values, (low, high) = (
-        state.values[source, target],
-        prior_range(priors, priors.row[:, source, target]),
-    )
+    values = state.values[source, target]
+    low, high = prior_range(priors, priors.row[:, source, target])
     scale = 0.01 / values[DECAY]
     finest = 2 / (1 + values[BRANCHING] * state.mass[source, target]) / values[DECAY]
     exact = streams.tick[source] + streams.tick[target] == 0

@@ -64,7 +64,7 @@ class Whole:
         own.resumed()
         return result
 
-    def deal[Result](self, values: np.ndarray | None, axis: int) -> np.ndarray:
+    def deal(self, values: np.ndarray | None, axis: int) -> np.ndarray:
         """This rank's part of the leader's array, whose ``axis`` runs over all the sequences."""
         parts = [] if values is None or self._ranks.rank else np.split(values, self._ends, axis)
         return self._ranks.deal(parts)

@@ -54,7 +54,7 @@ from bayestpp.numerics.streams import Streams, of_type, period_source
 OTHERS, TRIAL = 0, 1  # Rows of `Work.effects`: the other edges' rate, and a proposed excitation.
 _PART = 3  # And one period's part of it.
 SHIFTED_LAGS, _PERIOD_LAGS, _PART_INTEGRAL = 4, 5, 6  # Rows of `Work.sequences`.
-_LASTING_SHARE = 0.03  # Of its target's effects. A weaker edge may soon die, and gets none.
+_LASTING_SHARE = 0.03  # Of its target's effects. A weaker edge gets no brackets until fitted.
 
 
 @inner
